@@ -1,1 +1,9 @@
-fn main() {}
+//! memtrace shows which code holds the memory of any Linux process.
+
+mod binary;
+mod cli;
+mod model;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,33 @@
+//! The command line.
+
+mod logger;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Shows which code holds the memory of any Linux process.
+///
+/// Example: memtrace run -- python3 job.py
+#[derive(Parser)]
+#[command(name = "memtrace", version)]
+struct Cli {
+    /// Also print memtrace's own diagnostics, those of its BPF programs included
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logger::install(cli.verbose);
+    let outcome: anyhow::Result<ExitCode> = match cli.command {};
+    outcome.unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        ExitCode::FAILURE
+    })
+}
