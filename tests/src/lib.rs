@@ -1,1 +1,3 @@
+//! The harness that drives the real `memtrace` binary on real programs.
 
+pub mod setup;
