@@ -2,6 +2,7 @@
 
 mod binary;
 mod cli;
+mod gpu;
 mod model;
 
 fn main() -> std::process::ExitCode {
