@@ -1,0 +1,3 @@
+//! Every test of the `memtrace` binary, one module a topic, linked once.
+
+mod harness;
