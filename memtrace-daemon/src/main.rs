@@ -1,9 +1,12 @@
 //! memtrace shows which code holds the memory of any Linux process.
 
 mod binary;
+mod checks;
 mod cli;
 mod gpu;
+mod launch;
 mod model;
+mod privilege;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod doctor;
 mod logger;
 
 use std::process::ExitCode;
@@ -20,12 +21,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check the kernel, privileges and GPU, and print the fix for each problem
+    Doctor,
+}
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logger::install(cli.verbose);
-    let outcome: anyhow::Result<ExitCode> = match cli.command {};
+    let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Doctor => doctor::run(),
+    };
     outcome.unwrap_or_else(|error| {
         log::error!("{error:#}");
         ExitCode::FAILURE
