@@ -1,7 +1,11 @@
 //! What can be learned from an executable or library on disk.
 
+mod allocators;
 mod elf;
+mod linkage;
 mod probes;
+mod x86;
 
+pub use allocators::is_allocator_function;
 pub use elf::{Binary, Symbol};
 pub use probes::{AllocatorProbes, Probe, ProbeOptions, ProbePlan};

@@ -8,6 +8,8 @@ pub struct ProbeOptions {
     pub prefixes: Vec<String>,
     /// Small blocks may go unseen, so slow paths can stand in for the entry points.
     pub large_only: bool,
+    /// The kernel's return probes are unsafe, so every call is finished at a `ret` instruction.
+    pub no_return_probes: bool,
 }
 
 #[derive(Clone, Debug, Default)]

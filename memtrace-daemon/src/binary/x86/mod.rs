@@ -1,0 +1,9 @@
+//! Reads x86-64 machine code to decide which instructions carry an allocator's probes.
+
+mod code;
+mod flow;
+mod placement;
+mod state;
+
+pub use code::{Callee, Code};
+pub use placement::{Site, probed};
