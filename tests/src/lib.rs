@@ -9,6 +9,7 @@ pub mod http;
 mod metrics;
 pub mod setup;
 mod tracing;
+pub mod vm;
 mod workload;
 
 use std::path::PathBuf;

@@ -15,6 +15,8 @@ use sha2::{Digest, Sha256};
 pub const USED_ENTRIES_VARIABLE: &str = "MEMTRACE_USED_ENTRIES";
 /// Moves the cache, and keeps it in place under sudo and in a guest.
 pub const CACHE_VARIABLE: &str = "MEMTRACE_DEV_CACHE";
+/// Is set in a guest, which can install nothing and runs only what the host has compiled.
+pub const GUEST_VARIABLE: &str = "MEMTRACE_IN_GUEST";
 const COMPLETE_MARK: &str = ".complete";
 
 /// The root of the checkout.
@@ -129,7 +131,7 @@ pub fn apt_get() -> Command {
 /// Installs those of the Debian packages that are missing.
 pub fn debian(packages: &[&str]) -> Result<()> {
     let missing = || packages.iter().copied().filter(|name| !is_installed(name)).collect();
-    if Vec::is_empty(&missing()) {
+    if env::var_os(GUEST_VARIABLE).is_some() || Vec::is_empty(&missing()) {
         return Ok(());
     }
     let _lock = lock("apt")?;
@@ -178,11 +180,14 @@ pub fn conda(packages: &[&str]) -> Result<PathBuf> {
     Ok(folder.join("prefix/bin"))
 }
 
+/// Installs Debian's npm, unless the machine has one from elsewhere.
+pub fn require_npm() -> Result<()> {
+    if on_path("npm").is_some() { Ok(()) } else { debian(&["npm"]) }
+}
+
 /// A folder whose `node_modules` has these npm packages, such as `eslint@9.39.1`.
 pub fn npm(packages: &[&str]) -> Result<PathBuf> {
-    if on_path("npm").is_none() {
-        debian(&["npm"])?;
-    }
+    require_npm()?;
     cached(&format!("npm/{}", digest(packages)), |folder| {
         say(format_args!("installing from npm: {}", packages.join(" ")));
         output_of(

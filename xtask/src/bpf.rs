@@ -12,6 +12,8 @@ use memtrace_tests::setup::{self, output_of, say, workspace};
 
 use crate::shell::{self, command, prepend_path, run};
 
+/// Makes the daemon embed another object than the committed one.
+pub const OBJECT_VARIABLE: &str = "MEMTRACE_BPF_OBJECT";
 const TARGET: &str = "bpfel-unknown-none";
 /// bpf-linker reads rustc's bitcode, so this LLVM must be as new as rustc's.
 const LLVM: &str = "22";
@@ -36,7 +38,7 @@ pub fn clippy() -> Result<()> {
 }
 
 /// Compiles the programs, leaving the checkout as it is, and returns the stripped object.
-fn build() -> Result<PathBuf> {
+pub fn build() -> Result<PathBuf> {
     run(&mut cargo_for_bpf("build")?)?;
     let linked = target().join(TARGET).join("bpf/memtrace-ebpf");
     let stripped = target().join("memtrace.o");

@@ -1,7 +1,12 @@
 //! `cargo xtask`: sets up, builds, tests, benchmarks and packages memtrace.
 
 mod bpf;
+mod cases;
+mod demo;
+mod lint;
 mod shell;
+mod test;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -11,18 +16,33 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Trace a small leaking program, and print where its flame graph is
+    Demo,
+    /// Run every check: linters, unit tests, the cases, and a short set on older kernels
+    Test,
+    /// Format the source of every language
+    Fmt,
+    /// Run the formatters' checks, the linters and the type checkers
+    Lint,
     /// Rebuild the committed BPF object from memtrace-ebpf and memtrace-common
     Bpf {
         /// Run clippy on the BPF programs instead
         #[arg(long)]
         clippy: bool,
     },
+    /// Run the tracing cases in QEMU, on Debian's 6.1 and 6.12 kernels
+    Vm(vm::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo => demo::main(),
+        Task::Test => test::main(),
+        Task::Fmt => lint::format(lint::Formatting::Apply),
+        Task::Lint => lint::check(),
         Task::Bpf { clippy: false } => bpf::refresh(),
         Task::Bpf { clippy: true } => bpf::clippy(),
+        Task::Vm(options) => vm::main(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,83 @@
+//! Formatters, linters and type checkers for every language in the checkout.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use memtrace_tests::setup::{self, output_of, say, workspace};
+
+use crate::bpf;
+use crate::shell::{command, run};
+
+const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.5", "mypy==2.4.1", "yamllint==1.38.0"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Formatting {
+    Apply,
+    Check,
+}
+
+pub fn format(formatting: Formatting) -> Result<()> {
+    let choose = |apply: &'static [&'static str], check| match formatting {
+        Formatting::Apply => apply,
+        Formatting::Check => check,
+    };
+    run(command("cargo").args(["fmt", "--all"]).args(choose(&[], &["--check"])))?;
+    let mut rustfmt = command("rustfmt");
+    rustfmt.arg("--edition=2024").args(choose(&[], &["--check"]));
+    run_on(&mut rustfmt, &["tests/workloads/*.rs"])?;
+    run_on(python_tool("ruff")?.arg("format").args(choose(&[], &["--diff"])), &["*.py"])?;
+    setup::debian(&["clang-format-14", "golang-go"])?;
+    let mut clang_format = command("clang-format-14");
+    clang_format.args(choose(&["-i"], &["--dry-run", "--Werror"]));
+    run_on(&mut clang_format, &["*.c", "*.cc", "*.cpp", "*.h"])?;
+    // gofmt succeeds whether or not it finds anything.
+    let gofmt = choose(&["gofmt -w \"$@\""], &["! gofmt -d \"$@\" | grep ''"]);
+    run_on(command("sh").arg("-c").args(gofmt).arg("gofmt"), &["*.go"])
+}
+
+pub fn check() -> Result<()> {
+    say("checking formatting");
+    format(Formatting::Check)?;
+    say("running clippy");
+    let clippy = ["clippy", "--locked", "--release", "--all-targets", "--", "-D", "warnings"];
+    run(command("cargo").args(clippy))?;
+    bpf::clippy()?;
+
+    say("linting Python, shell, YAML and JavaScript");
+    run_on(python_tool("ruff")?.arg("check"), &["*.py"])?;
+    run_on(python_tool("mypy")?.arg("--strict"), &["*.py", ":!tests", ":!deploy/grafana"])?;
+    run_on(python_tool("yamllint")?.arg("--strict"), &["*.yml", "*.yaml"])?;
+    setup::debian(&["shellcheck"])?;
+    run_on(&mut command("shellcheck"), &["*.sh", ".ci/run", "deploy/debian/p*"])?;
+    for manifest in files(&["*package.json"])? {
+        check_javascript(Path::new(&manifest).parent().unwrap_or(workspace()))?;
+    }
+    Ok(())
+}
+
+fn check_javascript(folder: &Path) -> Result<()> {
+    setup::require_npm()?;
+    say(format_args!("installing from npm: the checkers of {}", folder.display()));
+    let npm = |arguments: &[&str]| run(command("npm").args(arguments).arg("--prefix").arg(folder));
+    npm(&["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"])?;
+    npm(&["run", "--silent", "check"])
+}
+
+fn python_tool(name: &str) -> Result<Command> {
+    Ok(command(setup::venv(&PYTHON_TOOLS)?.join(name)))
+}
+
+/// Runs a tool on the files that match, if there are any.
+fn run_on(tool: &mut Command, patterns: &[&str]) -> Result<()> {
+    let files = files(patterns)?;
+    if files.is_empty() { Ok(()) } else { run(tool.args(files)) }
+}
+
+/// The files of the checkout, committed or not, that match git's pathspecs.
+fn files(patterns: &[&str]) -> Result<Vec<String>> {
+    let list = ["ls-files", "--cached", "--others", "--exclude-standard", "-z", "--"];
+    let names = output_of(command("git").args(list).args(patterns))?;
+    let names = names.split_terminator('\0').filter(|name| workspace().join(name).exists());
+    Ok(names.map(str::to_owned).collect())
+}
