@@ -13,6 +13,9 @@ use crate::setup::{self, as_root, output_of, say};
 pub const INIT_PATH: &str = "/usr/local/sbin/guest-init";
 const INIT: &str = include_str!("init.sh");
 const ROOT_BYTES: u64 = 8 << 30;
+/// Disks are numbered in the order that they answer, so the kernel is told the partition's id.
+pub const ROOT_DEVICE: &str = "PARTUUID=6d656d74-01";
+const PARTITION_TABLE: &str = "label-id: 0x6d656d74\nstart=1MiB\n";
 /// systemd, and what the workloads load. They are compiled on the host.
 const PACKAGES: &str = "systemd-sysv,curl,iproute2,procps,python3,redis-server,sudo,\
                         libjemalloc2,libmimalloc2.0,libstdc++6,libtcmalloc-minimal4,musl";
@@ -36,11 +39,11 @@ pub fn kernel(kernel: Kernel) -> Result<PathBuf> {
     Ok(folder.join("vmlinuz"))
 }
 
-/// An ext4 image of a minimal Debian 12.
+/// A disk with a minimal Debian 12.
 pub fn root() -> Result<PathBuf> {
     let name = format!("guest/root-{}", setup::digest([PACKAGES, QUIETEN, INIT]));
     let folder = setup::cached(&name, |folder| {
-        setup::debian(&["mmdebstrap", "e2fsprogs"])?;
+        setup::debian(&["mmdebstrap", "e2fsprogs", "fdisk"])?;
         say("installing Debian 12 into a disk image for the guests");
         let (tree, init, image) = (folder.join("tree"), folder.join("init"), folder.join("root"));
         fs::write(&init, INIT)?;
@@ -54,8 +57,11 @@ pub fn root() -> Result<PathBuf> {
                 .arg(&tree),
         )?;
         File::create(&image)?.set_len(ROOT_BYTES)?;
-        let format = ["-qt", "ext4", "-O", "^has_journal,^metadata_csum", "-d"];
-        output_of(as_root("/sbin/mke2fs").args(format).arg(&tree).arg(&image))?;
+        let partition = format!("echo '{PARTITION_TABLE}' | /sbin/sfdisk -q \"$0\"");
+        output_of(Command::new("sh").args(["-c", &partition]).arg(&image))?;
+        let format =
+            ["-qFt", "ext4", "-O", "^has_journal,^metadata_csum", "-Eoffset=1048576", "-d"];
+        output_of(as_root("/sbin/mke2fs").args(format).arg(&tree).arg(&image).arg("7G"))?;
         output_of(as_root("rm").args(["-rf", "--one-file-system"]).arg(&tree)).map(drop)
     })?;
     Ok(folder.join("root"))

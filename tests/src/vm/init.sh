@@ -27,7 +27,10 @@ if [ "${1:-}" = serve ]; then
 fi
 
 mount -t devtmpfs devtmpfs /dev
-tar --extract --file /dev/nvme0n2 --directory / --no-same-owner --keep-directory-symlink --touch
+# The host's files are on the disk that has no partition.
+until [ -e /dev/nvme0n1 ] && [ -e /dev/nvme0n2 ]; do sleep 0.1; done
+if [ -e /dev/nvme0n1p1 ]; then files=/dev/nvme0n2; else files=/dev/nvme0n1; fi
+tar --extract --file $files --directory / --no-same-owner --keep-directory-symlink --touch
 if [ "${1:-}" = systemd ]; then
     exec /lib/systemd/systemd
 fi

@@ -138,9 +138,10 @@ impl Machine {
         }
         qemu.args(["-serial", "file:console", "-serial", "stdio"]).current_dir(scratch);
         qemu.arg("-kernel").arg(image::kernel(self.kernel)?).arg("-append").arg(format!(
-            "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off \
+            "root={} rootwait rw console=ttyS0 quiet panic=-1 mitigations=off \
              no_timer_check cryptomgr.notests nvme_core.io_timeout=600 \
              systemd.wants={AGENT_UNIT} init={} -- {}",
+            image::ROOT_DEVICE,
             image::INIT_PATH,
             if self.systemd { "systemd" } else { "bare" }
         ));
