@@ -96,8 +96,14 @@ impl Child {
     /// Writes a line to the standard input.
     #[track_caller]
     pub fn send(&mut self, line: &str) {
+        self.type_keys(&format!("{line}\n"));
+    }
+
+    /// Writes to the standard input, without ending the line.
+    #[track_caller]
+    pub fn type_keys(&mut self, keys: &str) {
         let stdin = self.process.stdin.as_mut().expect("the standard input is closed");
-        if let Err(error) = stdin.write_all(format!("{line}\n").as_bytes()) {
+        if let Err(error) = stdin.write_all(keys.as_bytes()) {
             panic!("cannot write to {}: {error}\n{}", self.description, self.observed.lock());
         }
     }

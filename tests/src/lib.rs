@@ -8,6 +8,7 @@ mod folded;
 pub mod http;
 mod metrics;
 pub mod setup;
+mod shell;
 mod tracing;
 pub mod vm;
 mod workload;
@@ -20,6 +21,7 @@ pub use cgroup::Cgroup;
 pub use child::{Child, Finished, finish};
 pub use folded::{Folded, FoldedStack};
 pub use metrics::{Metrics, Series};
+pub use shell::{assert_one_line, on_terminal, shell, status_field};
 pub use tracing::{Capture, Tracing, attach, binary, daemon, memtrace, run, start_run};
 pub use workload::{Build, source, workload};
 
