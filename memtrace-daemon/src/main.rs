@@ -4,6 +4,7 @@ mod binary;
 mod checks;
 mod cli;
 mod gpu;
+mod http;
 mod launch;
 mod model;
 mod privilege;
