@@ -2,7 +2,7 @@
 
 use object::{
     LittleEndian,
-    elf::{Rela64, Sym64},
+    elf::{R_X86_64_IRELATIVE, Rela64, Sym64},
     pod::{self, Pod},
 };
 
@@ -54,6 +54,12 @@ impl<'a> Linkage<'a> {
     pub fn bound_to(&self, slot: u64) -> Option<Linked<'a>> {
         let mut relocations = self.relocations.iter().copied().flatten();
         let relocation = relocations.find(|entry| entry.r_offset.get(LittleEndian) == slot)?;
+        if relocation.r_type(LittleEndian, false) == R_X86_64_IRELATIVE {
+            // The addend is the function that picks an implementation for this processor.
+            let chooser = Some(relocation.r_addend.get(LittleEndian) as u64);
+            let symbol = self.symbols.iter().find(|symbol| definition(symbol) == chooser)?;
+            return Some(Linked { name: self.name(symbol)?, address: None });
+        }
         let index = relocation.r_sym(LittleEndian, false) as usize;
         let symbol = self.symbols.get(index).filter(|_| index != 0)?;
         Some(Linked { name: self.name(symbol)?, address: definition(symbol) })

@@ -1,6 +1,6 @@
 //! Turns the entry points of a file's allocators into probes.
 
-use memtrace_common::probe::{Effect, NO_ARGUMENT, Signature};
+use memtrace_common::probe::Effect;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -11,18 +11,11 @@ use super::{
 use crate::binary::{
     AllocatorProbes, Binary, Probe, ProbeOptions, ProbePlan,
     linkage::Linkage,
-    x86::{Callee, Code, Site, probed},
+    x86::{Callee, Code, Site, Tail, probed},
 };
 
 /// The functions that take nearly all of a program's calls.
 const BUSIEST: [&str; 3] = ["malloc", "free", "sdallocx"];
-
-const RETURN: Signature = Signature {
-    effect: Effect::Return,
-    size: NO_ARGUMENT,
-    count: NO_ARGUMENT,
-    pointer: NO_ARGUMENT,
-};
 
 impl Binary {
     pub fn probe_plan(&self, options: &ProbeOptions) -> ProbePlan {
@@ -38,6 +31,7 @@ impl Binary {
             binary: self,
             code: Code::new(self, &linkage),
             entries: found.iter().flat_map(|found| found.entries.iter().copied()).collect(),
+            memset: functions.address("memset"),
             options,
             used_offsets: FxHashSet::default(),
             warnings: unprobeable::warnings(self, &functions, &linkage, &found, other_malloc),
@@ -52,6 +46,7 @@ struct Planner<'a> {
     code: Code<'a>,
     /// Those of all the file's allocators, by address.
     entries: FxHashMap<u64, Entry>,
+    memset: Option<u64>,
     options: &'a ProbeOptions,
     used_offsets: FxHashSet<u64>,
     warnings: Vec<String>,
@@ -78,7 +73,7 @@ impl Planner<'_> {
             let has_result = entry.signature.effect != Effect::Free;
             let catch_return = has_result && !entry.may_throw && !self.options.no_return_probes;
             if has_result && !catch_return {
-                let Some(found) = self.code.returns(address, &sites, |callee| self.is_seen(callee))
+                let Some(found) = self.code.returns(address, &sites, |callee| self.tail(callee))
                 else {
                     self.warnings.push(format!(
                         "{}: {name}'s {} cannot be probed safely, so its blocks may be missing",
@@ -87,8 +82,7 @@ impl Planner<'_> {
                     ));
                     continue;
                 };
-                returns
-                    .extend(found.into_iter().map(|address| Site { address, signature: RETURN }));
+                returns.extend(found);
             }
             calls.extend(sites.into_iter().map(|site| (site, catch_return)));
         }
@@ -116,6 +110,17 @@ impl Planner<'_> {
 
     fn is_seen(&self, callee: Callee) -> bool {
         self.entry_of(callee).is_some()
+    }
+
+    fn tail(&self, callee: Callee) -> Tail {
+        let is_own_memset = callee.address.is_some() && callee.address == self.memset;
+        if self.is_seen(callee) {
+            Tail::Probed
+        } else if is_own_memset || callee.linked_name == Some(b"memset") {
+            Tail::ReturnsFirstArgument
+        } else {
+            Tail::Other
+        }
     }
 
     /// A function that only passes its calls to another entry point would cost a second trap.

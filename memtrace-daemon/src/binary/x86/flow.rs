@@ -112,7 +112,7 @@ impl Flow {
         let steps = || self.steps.values();
         let takes_page_number = steps().any(|Step { instruction, state, .. }| {
             instruction.mnemonic() == Mnemonic::Shr
-                && state.get(instruction.op0_register()) == Value::Argument(pointer)
+                && [Value::Argument(pointer), Value::LowHalf(pointer)].contains(&state.get(instruction.op0_register()))
                 // The compiler may fold the table's scale of 8 into the shift.
                 && matches!(constant(instruction), Some(12 | 9))
         });

@@ -4,6 +4,8 @@ mod code;
 mod flow;
 mod placement;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use code::{Callee, Code};
-pub use placement::{Site, probed};
+pub use placement::{Site, Tail, probed};

@@ -16,6 +16,22 @@ const MAX_TAIL_CALLS: usize = 32;
 /// Instructions in a function that only passes its call on.
 const MAX_FORWARDER_INSTRUCTIONS: usize = 24;
 
+const RETURN: Signature = Signature {
+    effect: Effect::Return,
+    size: NO_ARGUMENT,
+    count: NO_ARGUMENT,
+    pointer: NO_ARGUMENT,
+};
+
+/// What is known of a function that an entry point ends by jumping to.
+pub enum Tail {
+    /// Its own probes finish the call.
+    Probed,
+    /// As `memset` does, which is too busy to be probed itself.
+    ReturnsFirstArgument,
+    Other,
+}
+
 /// An instruction, and where the call's arguments are when it is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
@@ -144,27 +160,40 @@ impl<'a> Code<'a> {
         Flow::of(self, entry).and_then(walk).is_some()
     }
 
-    /// Every `ret` by which a call that passed one of `sites` can end, following tail jumps up
-    /// to the functions that `is_seen` accepts. `None` if some path cannot be followed.
+    /// Every instruction by which a call that passed one of `sites` can end, following tail jumps
+    /// up to the functions that `tail` knows. `None` if some path cannot be followed.
     pub fn returns(
         &self,
         entry: u64,
         sites: &[Site],
-        is_seen: impl Fn(Callee) -> bool,
-    ) -> Option<Vec<u64>> {
+        tail: impl Fn(Callee) -> Tail,
+    ) -> Option<Vec<Site>> {
         let mut returns = Vec::new();
         let mut followed = FxHashSet::default();
         let mut pending: Vec<_> = sites.iter().map(|site| (entry, site.address)).collect();
         while let Some((function, start)) = pending.pop() {
             Flow::of(self, function)?.walk(start, Assumption::default(), |step| {
+                let site = |pointer| Site {
+                    address: step.address(),
+                    signature: Signature { pointer, ..RETURN },
+                };
                 if step.returns() {
-                    returns.push(step.address());
-                }
-                let callee = step.leaves.then(|| self.callee(&step.instruction));
-                if let Some(callee) = callee.filter(|callee| !is_seen(*callee)) {
-                    let target = callee.address.filter(|_| followed.len() < MAX_TAIL_CALLS)?;
-                    if followed.insert(target) {
-                        pending.push((target, target));
+                    returns.push(site(NO_ARGUMENT));
+                } else if step.leaves {
+                    let callee = self.callee(&step.instruction);
+                    match tail(callee) {
+                        Tail::Probed => {}
+                        Tail::ReturnsFirstArgument if !step.instruction.is_jcc_short_or_near() => {
+                            returns.push(site(0))
+                        }
+                        Tail::ReturnsFirstArgument => return None,
+                        Tail::Other => {
+                            let target =
+                                callee.address.filter(|_| followed.len() < MAX_TAIL_CALLS)?;
+                            if followed.insert(target) {
+                                pending.push((target, target));
+                            }
+                        }
                     }
                 }
                 Some(true)

@@ -15,6 +15,8 @@ pub enum Value {
     Zero,
     /// All 64 bits of an argument, as the function received it.
     Argument(Argument),
+    /// The low 32 bits of an argument.
+    LowHalf(Argument),
     /// An address, counted from that of the return address.
     Stack(i64),
 }
@@ -48,7 +50,13 @@ impl State {
     }
 
     pub fn get(&self, register: Register) -> Value {
-        if register.is_gpr64() { self.registers[register.number()] } else { Value::Unknown }
+        if register.is_gpr64() {
+            return self.registers[register.number()];
+        }
+        match register.is_gpr32().then(|| self.registers[register.number()]) {
+            Some(Value::Argument(argument) | Value::LowHalf(argument)) => Value::LowHalf(argument),
+            _ => Value::Unknown,
+        }
     }
 
     fn set(&mut self, register: Register, value: Value) {
@@ -143,13 +151,12 @@ impl State {
             }
             Mnemonic::Leave => Some((Register::RSP, moved(Register::RBP, 8)?)),
             Mnemonic::Xor if target == source && target.size() >= 4 => Some((target, Value::Zero)),
-            _ if !target.is_gpr64() => None,
-            Mnemonic::Mov => Some((target, self.get(source))),
+            Mnemonic::Mov if target.size() >= 4 => Some((target, self.get(source))),
             Mnemonic::Add => Some((target, moved(target, constant(instruction)? as i64)?)),
             Mnemonic::Sub => {
                 Some((target, moved(target, (constant(instruction)? as i64).wrapping_neg())?))
             }
-            Mnemonic::Lea if instruction.memory_index() == Register::None => {
+            Mnemonic::Lea if target.is_gpr64() && instruction.memory_index() == Register::None => {
                 let displacement = instruction.memory_displacement64() as i64;
                 Some((target, moved(instruction.memory_base(), displacement)?))
             }
