@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets up, builds, tests, benchmarks and packages memtrace.
 
+mod bench;
 mod bpf;
 mod cases;
 mod demo;
@@ -32,6 +33,8 @@ enum Task {
     },
     /// Run the tracing cases in QEMU, on Debian's 6.1 and 6.12 kernels
     Vm(vm::Options),
+    /// Measure memtrace beside its peers, and against its targets
+    Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Bpf { clippy: false } => bpf::refresh(),
         Task::Bpf { clippy: true } => bpf::clippy(),
         Task::Vm(options) => vm::main(options),
+        Task::Bench(options) => bench::main(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
