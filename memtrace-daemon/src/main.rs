@@ -3,11 +3,13 @@
 mod binary;
 mod checks;
 mod cli;
+mod config;
 mod gpu;
 mod http;
 mod launch;
 mod model;
 mod privilege;
+mod targets;
 
 fn main() -> std::process::ExitCode {
     cli::main()

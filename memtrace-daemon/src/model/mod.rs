@@ -9,7 +9,9 @@ mod process;
 mod site;
 mod snapshot;
 mod status;
+mod suspects;
 mod text;
+mod trend;
 mod units;
 
 pub use cgroup::Placement;
@@ -21,5 +23,6 @@ pub use process::{AllocatorUsage, Heap, HeapMode, Process, ProcessId, ProcessInf
 pub use site::{foldable, site, site_index};
 pub use snapshot::{Snapshot, Source, Warning};
 pub use status::{CgroupMemory, DaemonStatus, Evidence, OomKill, OwnCost, ProcessStatus, Suspect};
+pub use suspects::{Detective, Pace, SuspectRules, footprint};
 pub use text::printable;
 pub use units::{format_duration, format_size, format_size_change, parse_duration, parse_size};

@@ -1,0 +1,7 @@
+//! The daemon's policy: which processes it traces, and which carry heap probes. No I/O.
+
+mod budget;
+mod selector;
+
+pub use budget::{Budget, BudgetRules, Candidate};
+pub use selector::Selector;
