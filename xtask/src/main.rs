@@ -4,6 +4,7 @@ mod bench;
 mod bpf;
 mod cases;
 mod demo;
+mod gpu_check;
 mod lint;
 mod shell;
 mod test;
@@ -35,6 +36,8 @@ enum Task {
     Vm(vm::Options),
     /// Measure memtrace beside its peers, and against its targets
     Bench(bench::Options),
+    /// Compare memtrace with nvidia-smi and known allocations, on a real NVIDIA GPU
+    GpuCheck(gpu_check::Options),
 }
 
 fn main() -> ExitCode {
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Task::Bpf { clippy: true } => bpf::clippy(),
         Task::Vm(options) => vm::main(options),
         Task::Bench(options) => bench::main(options),
+        Task::GpuCheck(options) => gpu_check::main(options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -13,6 +13,6 @@ mod poller;
 mod reading;
 mod state;
 
-pub use checkup::{GpuFinding, check_gpus};
+pub use checkup::check_gpus;
 pub use poller::Gpus;
 pub use reading::GpuReading;
