@@ -1,6 +1,7 @@
 //! memtrace shows which code holds the memory of any Linux process.
 
 mod binary;
+mod capture;
 mod checks;
 mod cli;
 mod config;
@@ -9,6 +10,7 @@ mod http;
 mod launch;
 mod model;
 mod privilege;
+mod report;
 mod targets;
 
 fn main() -> std::process::ExitCode {

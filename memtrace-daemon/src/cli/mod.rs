@@ -1,7 +1,11 @@
 //! The command line.
 
+mod diff;
 mod doctor;
 mod logger;
+mod output;
+mod report;
+mod when;
 
 use std::process::ExitCode;
 
@@ -22,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Report(report::Args),
+    Diff(diff::Args),
     /// Check the kernel, privileges and GPU, and print the fix for each problem
     Doctor,
 }
@@ -30,6 +36,8 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logger::install(cli.verbose);
     let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Doctor => doctor::run(),
     };
     outcome.unwrap_or_else(|error| {

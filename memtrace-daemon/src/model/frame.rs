@@ -63,6 +63,14 @@ pub mod marker {
     pub const STACK_LOST: &str = "[stack lost]";
     /// The bytes are right, but the kernel's table of stacks was full.
     pub const STACK_TABLE_FULL: &str = "[stack table full]";
+    /// What NVML counts for a process beyond the allocations that were traced.
+    pub const GPU_UNTRACKED: &str = "[CUDA context and untracked]";
+    /// Joins a native thread's frames to the Python line that is inferred to wait for it.
+    pub const WORKER_THREAD: &str = "[worker thread]";
+    /// Stands before [`WORKER_THREAD`] when more than one Python thread could be the one waiting.
+    pub const SEVERAL_THREADS: &str = "[one of several Python threads]";
+    /// Stands for the middle of a very deep Python stack.
+    pub const FRAMES_OMITTED: &str = "[frames omitted]";
 }
 
 impl Frame {

@@ -1,8 +1,11 @@
 //! How a frame is written, and which frame of a stack answers for its memory.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+};
 
-use super::{Frame, Language, Role, printable};
+use super::{Frame, Language, ProcessInfo, Role, printable};
 
 impl Frame {
     /// The frame as folded stacks and metrics spell it: a Python frame has its file and line.
@@ -23,30 +26,45 @@ impl Frame {
     }
 }
 
+impl ProcessInfo {
+    /// The process as the first frame of a folded stack.
+    pub fn label(&self) -> String {
+        let comm = foldable(&self.comm);
+        if self.is_remainder() {
+            format!("{comm} (ended)")
+        } else {
+            format!("{comm} ({})", self.pid)
+        }
+    }
+}
+
 /// Makes a name fit for one field of a folded stack, and for a terminal.
 pub fn foldable(name: &str) -> Cow<'_, str> {
     let name = printable(name);
     if name.contains(';') { name.replace(';', ",").into() } else { name }
 }
 
+/// Stands for the interpreter's frames in a stack that runs no Python code.
+pub static INTERPRETER: LazyLock<Arc<Frame>> =
+    LazyLock::new(|| Arc::new(Frame::marker("[python interpreter]")));
+
 /// The frame that answers for a stack's memory; `None` only if the stack is empty.
 pub fn site(stack: &[Arc<Frame>]) -> Option<&Arc<Frame>> {
-    site_index(stack.iter().map(|frame| &**frame)).map(|index| &stack[index])
-}
-
-/// The position of the site among frames that run from the root to the leaf.
-pub fn site_index<'a, I>(frames: I) -> Option<usize>
-where
-    I: DoubleEndedIterator<Item = &'a Frame> + ExactSizeIterator + Clone,
-{
-    let innermost = |is_wanted: fn(&Frame) -> bool| frames.clone().rposition(is_wanted);
-    innermost(Frame::is_users_python)
-        .or_else(|| innermost(|frame| matches!(frame.role, Role::Application | Role::Package)))
+    let innermost = |is_wanted: fn(&Frame) -> bool| stack.iter().rfind(|frame| is_wanted(frame));
+    if let Some(frame) = innermost(Frame::is_users_python) {
+        return Some(frame);
+    }
+    // What lies outside the interpreter is only the start of its process or thread.
+    let interpreter = stack.iter().position(|frame| frame.role == Role::Interpreter);
+    stack[interpreter.unwrap_or(0)..]
+        .iter()
+        .rfind(|frame| matches!(frame.role, Role::Application | Role::Package))
+        .or_else(|| innermost(|f| f.language == Language::Python && f.role != Role::Interpreter))
+        .or_else(|| interpreter.map(|_| &*INTERPRETER))
         // Nothing of the program's own: a marker says why, better than a library's insides.
-        .or_else(|| frames.clone().position(|frame| frame.language == Language::Marker))
-        .or_else(|| innermost(|frame| frame.language == Language::Python))
+        .or_else(|| stack.iter().find(|frame| frame.language == Language::Marker))
         .or_else(|| innermost(|frame| frame.role != Role::Allocator))
-        .or_else(|| innermost(|_| true))
+        .or(stack.last())
 }
 
 #[cfg(test)]
@@ -72,6 +90,13 @@ mod tests {
         assert_eq!(name(&stack[2..]).unwrap(), "polars::join");
         assert_eq!(name(&[&stack[..1], &stack[4..]].concat()).unwrap(), "[incomplete stack]");
         assert_eq!(name(&[]), None);
+
+        let start_up = [
+            frame("_start", Language::Native, Role::Application),
+            frame("Py_Initialize", Language::Native, Role::Interpreter),
+            frame("malloc", Language::Native, Role::Allocator),
+        ];
+        assert_eq!(name(&start_up).unwrap(), "[python interpreter]");
     }
 
     #[test]
