@@ -4,6 +4,7 @@ mod connections;
 mod exposition;
 mod index;
 mod metrics;
+mod reports;
 mod routes;
 
 use std::{
@@ -16,7 +17,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use axum::body::Bytes;
 
-use crate::model::{DaemonStatus, Snapshot};
+use crate::model::{DaemonStatus, Profile, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -63,6 +64,8 @@ impl Server {
         let publisher = Publisher(Arc::new(Shared {
             settings: Mutex::new(Arc::new(self.settings)),
             latest: Mutex::new(Arc::new(Publication::new(Arc::default(), None))),
+            profile: Mutex::new(Profile::bounded()),
+            rendering: Arc::default(),
         }));
         connections::spawn(self.listener, routes::router(publisher.clone()))
             .context("cannot start the HTTP server")?;
@@ -74,10 +77,13 @@ impl Server {
 #[derive(Clone)]
 pub struct Publisher(Arc<Shared>);
 
-/// Each lock is held only to swap or clone a pointer, so no request waits for the tracer.
 struct Shared {
     settings: Mutex<Arc<Settings>>,
+    /// Locked only to swap or clone the pointer, so a scrape waits for nothing.
     latest: Mutex<Arc<Publication>>,
+    /// All snapshots so far. A report is rendered from a copy.
+    profile: Mutex<Profile>,
+    rendering: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Publisher {
@@ -87,6 +93,7 @@ impl Publisher {
     }
 
     pub fn publish_with(&self, snapshot: Arc<Snapshot>, status: Option<DaemonStatus>) {
+        lock(&self.0.profile).add(&snapshot);
         let publication = Arc::new(Publication::new(snapshot, status));
         // Freed after the lock is released.
         let _previous = std::mem::replace(&mut *lock(&self.0.latest), publication);

@@ -12,14 +12,17 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Publication, Publisher, index, metrics};
-use crate::model::{Memory, Overview, Process, SiteRow, format_duration};
+use super::{Publication, Publisher, index, metrics, reports};
+use crate::{
+    model::{Memory, Overview, Process, SiteRow, format_duration},
+    report::View,
+};
 
 /// Pages carry their own scripts and styles, and load nothing.
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; \
                               script-src 'unsafe-inline'; img-src data:";
 
-type Refusal = (StatusCode, String);
+pub type Refusal = (StatusCode, String);
 
 pub fn router(publisher: Publisher) -> Router {
     Router::new()
@@ -27,7 +30,13 @@ pub fn router(publisher: Publisher) -> Router {
         .route("/metrics", get(scrape))
         .route("/processes", get(processes))
         .route("/sites", get(sites))
-        .fallback(async || (StatusCode::NOT_FOUND, "no such page: / lists them\n"))
+        .route("/report", get(reports::report))
+        .route("/debug/pprof/heap", get(|state, query| reports::pprof(View::Live, state, query)))
+        .route(
+            "/debug/pprof/allocs",
+            get(|state, query| reports::pprof(View::Allocated, state, query)),
+        )
+        .fallback(async || (StatusCode::NOT_FOUND, "no such page: start at /\n"))
         .layer(middleware::from_fn_with_state(publisher.clone(), guard))
         // Supervisors probe it without credentials, and it tells nothing about the processes.
         .route("/healthz", get(health))
