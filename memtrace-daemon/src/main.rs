@@ -11,6 +11,7 @@ mod launch;
 mod model;
 mod privilege;
 mod report;
+mod state;
 mod targets;
 
 fn main() -> std::process::ExitCode {

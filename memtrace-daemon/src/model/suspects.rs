@@ -213,9 +213,10 @@ impl Case {
             };
             let Some(growth) = trend.growth(min_bytes) else { continue };
             // Books that began late also grow while a full cache replaces its older blocks.
+            // That cannot take them far beyond the process's size, even with sampling's error.
             let may_be_turnover = memory == Memory::Heap
                 && self.pace.sustained.max(self.pace.recent) < growth.bytes_per_hour / 4.0
-                && live_bytes(process, memory) <= footprint(process);
+                && live_bytes(process, memory) / 2 <= footprint(process);
             if !may_be_turnover {
                 let evidence = Evidence::Books(memory);
                 suspects.push(suspect(stack, evidence, growth.bytes_per_hour, growth.since));

@@ -9,8 +9,8 @@ const MAX_POINTS: usize = 48;
 const PARTS: usize = 3;
 /// The slowest part must reach this share of the window's mean rate.
 const STEADINESS: f64 = 0.25;
-/// Growth must exceed the deepest fall by this factor, which no tooth of a sawtooth does.
-const FALL_MARGIN: f64 = 1.5;
+/// Each part must gain this share of the deepest fall, which neither noise nor a tooth does.
+const FALL_MARGIN: f64 = 0.5;
 
 /// The history of one figure, thinned so that older stretches have fewer points.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +78,7 @@ impl Trend {
     pub fn growth(&self, min_bytes: u64) -> Option<Growth> {
         let starts = self.points.len().checked_sub(PARTS)?;
         let now = self.points.last()?.time;
-        let needed = (min_bytes as f64).max(self.deepest_fall() as f64 * FALL_MARGIN);
+        let noise = self.deepest_fall() as f64 * FALL_MARGIN;
         // What has been held ever since each point. Passing peaks leave no mark on it.
         let mut floor: Vec<f64> = self.points.iter().map(|point| point.low as f64).collect();
         for index in (1..floor.len()).rev() {
@@ -91,14 +91,14 @@ impl Trend {
             floor[after - 1] + (floor[after] - floor[after - 1]) * (older - age) / (older - newer)
         };
         let grown_since = |start: usize| floor[floor.len() - 1] - floor[start];
-        (0..starts).take_while(|&start| grown_since(start) >= needed).find_map(|start| {
+        (0..starts).take_while(|&start| grown_since(start) >= min_bytes as f64).find_map(|start| {
             let since = self.points[start].time;
             let part = seconds(since, now) / PARTS as f64;
             let mut gains: [f64; PARTS] = std::array::from_fn(|index| {
                 floor_at(part * index as f64) - floor_at(part * (index + 1) as f64)
             });
             gains.sort_by(f64::total_cmp);
-            let is_steady = gains[0] > STEADINESS * grown_since(start) / PARTS as f64;
+            let is_steady = gains[0] > noise.max(STEADINESS * grown_since(start) / PARTS as f64);
             // The median, because a start-up or a passing peak inflates one part.
             is_steady.then(|| Growth { bytes_per_hour: gains[PARTS / 2] / part * 3600.0, since })
         })
