@@ -22,7 +22,9 @@ pub use child::{Child, Finished, finish};
 pub use folded::{Folded, FoldedStack};
 pub use metrics::{Metrics, Series};
 pub use shell::{assert_one_line, on_terminal, shell, status_field};
-pub use tracing::{Capture, Tracing, attach, binary, daemon, memtrace, run, start_run};
+pub use tracing::{
+    Capture, Tracing, attach, binary, daemon, daemon_with, memtrace, run, start_run, without_sudo,
+};
 pub use workload::{Build, source, workload};
 
 pub const KIB: u64 = 1 << 10;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::{Finished, or_fail};
+use crate::{Finished, or_fail, without_sudo};
 
 /// A command that runs `script` in `sh`. Its arguments become `$1` and so on.
 pub fn shell(script: &str) -> Command {
@@ -16,7 +16,7 @@ pub fn shell(script: &str) -> Command {
 pub fn on_terminal(script: &str) -> Command {
     let mut command = Command::new("script");
     command.args(["--quiet", "--return", "--command", script, "/dev/null"]);
-    command.env("SHELL", "/bin/sh").env_remove("SUDO_UID");
+    without_sudo(&mut command).env("SHELL", "/bin/sh");
     command
 }
 

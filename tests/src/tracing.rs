@@ -21,9 +21,13 @@ pub fn binary() -> PathBuf {
 /// A command for the binary under test.
 pub fn memtrace(arguments: &[&str]) -> Command {
     let mut command = Command::new(binary());
-    // The tests may run under sudo, where memtrace would hand its target back to the user.
-    command.args(arguments).env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER");
+    without_sudo(&mut command).args(arguments);
     command
+}
+
+/// Hides that the tests run under sudo, where memtrace would hand its target back to the user.
+pub fn without_sudo(command: &mut Command) -> &mut Command {
+    command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("SUDO_USER")
 }
 
 /// Traces `target`, with its arguments, environment and folder, and checks that it succeeds.
@@ -59,8 +63,14 @@ pub fn attach(pid: u32, options: &[&str]) -> Tracing {
 /// Starts `memtrace daemon` on a cgroup, with a free loopback port and a state folder of its own.
 #[track_caller]
 pub fn daemon(cgroup: &Cgroup, options: &[&str]) -> Tracing {
+    daemon_with(cgroup, |command| command.args(options))
+}
+
+/// As [`daemon`], for one that needs more than options, such as an environment.
+#[track_caller]
+pub fn daemon_with(cgroup: &Cgroup, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Tracing {
     Tracing::start(memtrace(&["daemon", "--listen", "127.0.0.1:0"]), "--state-dir", |command| {
-        command.arg("--cgroup").arg(cgroup.path()).args(options)
+        adjust(command.arg("--cgroup").arg(cgroup.path()))
     })
 }
 

@@ -27,10 +27,14 @@ const RUSTFLAGS: [&str; 4] =
 pub fn refresh() -> Result<()> {
     let hash = sources::hash(workspace())?;
     let object = fs::read(build()?)?;
-    write_if_changed(&workspace().join(sources::OBJECT), &object)?;
+    write_if_changed(&committed(), &object)?;
     write_if_changed(&workspace().join(sources::RECORDED_HASH), hash.as_bytes())?;
     say(format_args!("{} is up to date, {} KiB", sources::OBJECT, object.len().div_ceil(1024)));
     Ok(())
+}
+
+pub fn committed() -> PathBuf {
+    workspace().join(sources::OBJECT)
 }
 
 pub fn clippy() -> Result<()> {

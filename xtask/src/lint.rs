@@ -4,12 +4,18 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use memtrace_tests::setup::{self, output_of, say, workspace};
+use memtrace_tests::setup::{self, say, workspace};
 
 use crate::bpf;
-use crate::shell::{command, run};
+use crate::shell::{command, files, run};
 
-const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.5", "mypy==2.4.1", "yamllint==1.38.0"];
+/// The tools, and the one library that mypy must see.
+const PYTHON_TOOLS: [&str; 4] = [
+    "ruff==0.17.5",
+    "mypy==2.4.1",
+    "yamllint==1.38.0",
+    include_str!("../../deploy/grafana/requirements.txt").trim_ascii(),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Formatting {
@@ -46,7 +52,7 @@ pub fn check() -> Result<()> {
 
     say("linting Python, shell, YAML and JavaScript");
     run_on(python_tool("ruff")?.arg("check"), &["*.py"])?;
-    run_on(python_tool("mypy")?.arg("--strict"), &["*.py", ":!tests", ":!deploy/grafana"])?;
+    run_on(python_tool("mypy")?.arg("--strict"), &["*.py", ":!tests"])?;
     run_on(python_tool("yamllint")?.arg("--strict"), &["*.yml", "*.yaml"])?;
     setup::debian(&["shellcheck"])?;
     run_on(&mut command("shellcheck"), &["*.sh", ".ci/run", "deploy/debian/p*"])?;
@@ -72,12 +78,4 @@ fn python_tool(name: &str) -> Result<Command> {
 fn run_on(tool: &mut Command, patterns: &[&str]) -> Result<()> {
     let files = files(patterns)?;
     if files.is_empty() { Ok(()) } else { run(tool.args(files)) }
-}
-
-/// The files of the checkout, committed or not, that match git's pathspecs.
-fn files(patterns: &[&str]) -> Result<Vec<String>> {
-    let list = ["ls-files", "--cached", "--others", "--exclude-standard", "-z", "--"];
-    let names = output_of(command("git").args(list).args(patterns))?;
-    let names = names.split_terminator('\0').filter(|name| workspace().join(name).exists());
-    Ok(names.map(str::to_owned).collect())
 }

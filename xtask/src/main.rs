@@ -4,6 +4,7 @@ mod bench;
 mod bpf;
 mod cases;
 mod demo;
+mod dist;
 mod gpu_check;
 mod lint;
 mod shell;
@@ -36,6 +37,8 @@ enum Task {
     Vm(vm::Options),
     /// Measure memtrace beside its peers, and against its targets
     Bench(bench::Options),
+    /// Build a .deb and a tarball in target/dist
+    Dist,
     /// Compare memtrace with nvidia-smi and known allocations, on a real NVIDIA GPU
     GpuCheck(gpu_check::Options),
 }
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Task::Bpf { clippy: true } => bpf::clippy(),
         Task::Vm(options) => vm::main(options),
         Task::Bench(options) => bench::main(options),
+        Task::Dist => dist::main(),
         Task::GpuCheck(options) => gpu_check::main(options),
     };
     match outcome {

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
-use memtrace_tests::setup::workspace;
+use memtrace_tests::setup::{output_of, workspace};
 
 /// A command that starts in the root of the checkout.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -41,4 +41,12 @@ pub fn prepend_path(command: &mut Command, folder: PathBuf) -> Result<()> {
 /// Cargo's target folder.
 pub fn target() -> PathBuf {
     workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// The files of the checkout, committed or not, that match git's pathspecs.
+pub fn files(patterns: &[&str]) -> Result<Vec<String>> {
+    let list = ["ls-files", "--cached", "--others", "--exclude-standard", "-z", "--"];
+    let names = output_of(command("git").args(list).args(patterns))?;
+    let names = names.split_terminator('\0').filter(|name| workspace().join(name).exists());
+    Ok(names.map(str::to_owned).collect())
 }

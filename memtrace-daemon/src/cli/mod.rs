@@ -3,13 +3,14 @@
 mod diff;
 mod doctor;
 mod logger;
+mod manuals;
 mod output;
 mod report;
 mod when;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Shows which code holds the memory of any Linux process.
 ///
@@ -30,6 +31,14 @@ enum Command {
     Diff(diff::Args),
     /// Check the kernel, privileges and GPU, and print the fix for each problem
     Doctor,
+    /// Print the completion script for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    Man {
+        folder: std::path::PathBuf,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -39,6 +48,8 @@ pub fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Doctor => doctor::run(),
+        Command::Completions { shell } => manuals::print_completions(Cli::command(), shell),
+        Command::Man { folder } => manuals::write_man_pages(Cli::command(), &folder),
     };
     outcome.unwrap_or_else(|error| {
         log::error!("{error:#}");

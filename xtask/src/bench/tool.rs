@@ -1,10 +1,9 @@
 //! One turn of a workload under one tool.
 
-use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use memtrace_tests::{Child, FoldedStack, KIB, start_run};
+use memtrace_tests::{Child, FoldedStack, KIB, start_run, status_field};
 
 use super::table::Sample;
 use super::workload::Workload;
@@ -62,12 +61,10 @@ impl Tool {
 fn untraced(workload: &Workload) -> Result<Sample> {
     let mut child = Child::spawn_ready(&mut workload.command());
     let value = workload.work(&mut child)?;
-    let status = fs::read_to_string(format!("/proc/{}/status", child.pid()))?;
-    let bytes = |field: &str| -> Result<u64> {
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no field")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<u64>()? * KIB)
+    let bytes = |field| -> Result<u64> {
+        Ok(status_field(child.pid(), field).trim_end_matches(" kB").parse::<u64>()? * KIB)
     };
-    let actual_bytes = Some(bytes("VmHWM:")? - bytes("RssFile:")?);
+    let actual_bytes = Some(bytes("VmHWM")? - bytes("RssFile")?);
     Ok(Sample { actual_bytes, ..value.into() })
 }
 
