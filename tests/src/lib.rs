@@ -7,6 +7,7 @@ mod child;
 mod folded;
 pub mod http;
 mod metrics;
+mod prometheus;
 pub mod setup;
 mod shell;
 mod tracing;
@@ -21,6 +22,7 @@ pub use cgroup::Cgroup;
 pub use child::{Child, Finished, finish};
 pub use folded::{Folded, FoldedStack};
 pub use metrics::{Metrics, Series};
+pub use prometheus::Prometheus;
 pub use shell::{assert_one_line, on_terminal, shell, status_field};
 pub use tracing::{
     Capture, Tracing, attach, binary, daemon, daemon_with, memtrace, run, start_run, without_sudo,

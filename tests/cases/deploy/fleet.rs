@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use memtrace_tests::vm::{Kernel, Machine};
 use memtrace_tests::*;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 
 use super::deploy;
@@ -112,41 +112,4 @@ fn queries_of(dashboard: &Value) -> Vec<&str> {
         arguments.rsplit_once(if function == "label_values" { ',' } else { ')' }).unwrap().0
     });
     targets.map(|target| target["expr"].as_str().unwrap()).chain(pickers).collect()
-}
-
-struct Prometheus {
-    address: SocketAddr,
-    _server: Child,
-    _folder: TempDir,
-}
-
-impl Prometheus {
-    fn scraping(targets: &[SocketAddr]) -> Self {
-        debian(&["prometheus"]);
-        let folder = TempDir::new().unwrap();
-        let targets: Vec<_> = targets.iter().map(SocketAddr::to_string).collect();
-        let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [deploy("prometheus/alerts.yml")],
-            "scrape_configs": [{"job_name": "memtrace", "static_configs": [{"targets": targets}]}],
-        });
-        fs::write(folder.path().join("config"), config.to_string()).unwrap();
-        let mut command = Command::new("prometheus");
-        command.args(["--config.file=config", "--storage.tsdb.path=data"]);
-        let server = Child::spawn(
-            command.arg("--web.listen-address=127.0.0.1:0").current_dir(folder.path()),
-        );
-        let address = server.find_in_stderr("msg=\"Listening on\" address=").parse().unwrap();
-        server.find_in_stderr("Server is ready to receive web requests");
-        Self { address, _server: server, _folder: folder }
-    }
-
-    fn await_data(&self, query: &str) {
-        let path = format!("/api/v1/query?query={}", http::encode(query));
-        eventually(&format!("data for {query}"), || {
-            let reply = http::get(self.address, &path).success();
-            let reply: Value = serde_json::from_slice(&reply.body).unwrap();
-            reply["data"]["result"].get(0).map(drop)
-        });
-    }
 }
