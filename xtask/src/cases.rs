@@ -16,6 +16,15 @@ pub fn build_memtrace() -> Result<PathBuf> {
     Ok(shell::target().join("release/memtrace"))
 }
 
+/// Unless `MEMTRACE_BIN` names the binary, builds it as the user and repeats this task as root.
+pub fn rerun_with_memtrace() -> Option<Result<()>> {
+    std::env::var_os("MEMTRACE_BIN").is_none().then(|| {
+        let memtrace = build_memtrace()?;
+        let mut again = privileged(&std::env::current_exe()?);
+        run(again.args(std::env::args_os().skip(1)).env("MEMTRACE_BIN", memtrace))
+    })
+}
+
 /// Builds the cases, and returns their executable.
 pub fn build_cases() -> Result<PathBuf> {
     let build = ["test", "--release", "--no-run", "--test=cases"];

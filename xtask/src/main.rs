@@ -5,9 +5,11 @@ mod bpf;
 mod cases;
 mod demo;
 mod dist;
+mod footprint;
 mod gpu_check;
 mod lint;
 mod shell;
+mod soak;
 mod test;
 mod vm;
 
@@ -39,6 +41,8 @@ enum Task {
     Bench(bench::Options),
     /// Build a .deb and a tarball in target/dist
     Dist,
+    /// Run the daemon through process churn, and check that it does not grow
+    Soak(soak::Options),
     /// Compare memtrace with nvidia-smi and known allocations, on a real NVIDIA GPU
     GpuCheck(gpu_check::Options),
 }
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
         Task::Vm(options) => vm::main(options),
         Task::Bench(options) => bench::main(options),
         Task::Dist => dist::main(),
+        Task::Soak(options) => soak::main(options),
         Task::GpuCheck(options) => gpu_check::main(options),
     };
     match outcome {

@@ -7,7 +7,7 @@ mod table;
 mod tool;
 mod workload;
 
-use std::{env, fs, panic, thread};
+use std::{fs, panic, thread};
 
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -16,8 +16,7 @@ use memtrace_tests::setup::say;
 
 use self::scenarios::SCENARIOS;
 use self::table::{Contender, Limit, Row, Target};
-use crate::cases::{build_memtrace, privileged};
-use crate::shell::run;
+use crate::cases::rerun_with_memtrace;
 
 #[derive(Args)]
 pub struct Options {
@@ -81,11 +80,8 @@ impl Bench {
 }
 
 pub fn main(options: Options) -> Result<()> {
-    if env::var_os("MEMTRACE_BIN").is_none() {
-        // Build as the user, and measure as root.
-        let memtrace = build_memtrace()?;
-        let mut again = privileged(&env::current_exe()?);
-        return run(again.args(env::args_os().skip(1)).env("MEMTRACE_BIN", memtrace));
+    if let Some(outcome) = rerun_with_memtrace() {
+        return outcome;
     }
     println!("{}\n", describe_machine()?);
     let Options { scenarios, quick, rounds, no_peers } = options;

@@ -137,7 +137,7 @@ impl Workload {
         Ok(())
     }
 
-    fn redis_client(&self, program: &str) -> Option<Command> {
+    pub fn redis_client(&self, program: &str) -> Option<Command> {
         let mut client = Command::new(program);
         client.arg("-s").arg(self.redis_folder.as_ref()?.path().join("socket"));
         Some(client)

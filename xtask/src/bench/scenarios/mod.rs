@@ -1,5 +1,7 @@
 //! One file for each thing measured.
 
+mod budget;
+mod daemon;
 mod large_only;
 mod no_heap;
 mod polars;
@@ -29,4 +31,6 @@ pub const SCENARIOS: &[Scenario] = &[
     programs::SQLITE,
     programs::JSON,
     polars::SCENARIO,
+    daemon::SCENARIO,
+    budget::SCENARIO,
 ];
