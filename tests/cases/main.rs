@@ -4,3 +4,4 @@ mod deploy;
 mod gpu;
 mod harness;
 mod heap;
+mod tutorial;

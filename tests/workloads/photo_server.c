@@ -7,15 +7,13 @@
 
 enum { KIB = 1024, MIB = 1024 * KIB, REQUESTS = 400, TICK_MICROSECONDS = 100000 };
 
-static inline __attribute__((always_inline)) void *filled(size_t bytes) {
-    return keep(memset(keep(malloc(bytes)), 1, bytes));
-}
+#define FILLED(bytes) keep(memset(keep(malloc(bytes)), 1, bytes))
 
-NOINLINE static void *load_index(void) { return filled(16 * MIB); }
+NOINLINE static void *load_index(void) { return FILLED(16 * MIB); }
 
-NOINLINE static void *decode_photo(void) { return filled(4 * MIB); }
+NOINLINE static void *decode_photo(void) { return FILLED(4 * MIB); }
 
-NOINLINE static void remember_thumbnail(void) { filled(128 * KIB); }
+NOINLINE static void remember_thumbnail(void) { FILLED(128 * KIB); }
 
 NOINLINE static void handle_request(void) {
     void *pixels = decode_photo();

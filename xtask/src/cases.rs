@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use memtrace_tests::setup::{self, output_of};
-use nix::unistd::geteuid;
+use nix::unistd::{getegid, geteuid};
 use serde_json::Value;
 
 use crate::shell::{self, command, run};
@@ -50,7 +50,15 @@ pub fn privileged(program: &Path) -> Command {
         // sudo resets these two, whatever it is told to preserve.
         let kept = ["PATH", "HOME"]
             .map(|name| format!("{name}={}", std::env::var(name).unwrap_or_default()));
-        sudo.args(["--preserve-env", "env"]).args(kept).arg(program);
+        sudo.args(["--preserve-env", "env"]).args(kept);
+        // What root adds to the cache must stay the user's to extend and delete.
+        let hand_back = format!(
+            "trap 'chown -hR {}:{} \"${}\"' EXIT INT; \"$@\"",
+            geteuid(),
+            getegid(),
+            setup::CACHE_VARIABLE
+        );
+        sudo.args(["sh", "-c", &hand_back, "sh"]).arg(program);
         sudo
     };
     command.env(setup::CACHE_VARIABLE, setup::cache());

@@ -1,9 +1,8 @@
 //! Formatters, linters and type checkers for every language in the checkout.
 
-use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memtrace_tests::setup::{self, say, workspace};
 
 use crate::bpf;
@@ -42,32 +41,52 @@ pub fn format(formatting: Formatting) -> Result<()> {
     run_on(command("sh").arg("-c").args(gofmt).arg("gofmt"), &["*.go"])
 }
 
+/// Runs every check even after one fails, so that one run shows all there is to mend.
 pub fn check() -> Result<()> {
-    say("checking formatting");
-    format(Formatting::Check)?;
-    say("running clippy");
-    let clippy = ["clippy", "--locked", "--release", "--all-targets", "--", "-D", "warnings"];
-    run(command("cargo").args(clippy))?;
-    bpf::clippy()?;
-
-    say("linting Python, shell, YAML and JavaScript");
-    run_on(python_tool("ruff")?.arg("check"), &["*.py"])?;
-    run_on(python_tool("mypy")?.arg("--strict"), &["*.py", ":!tests"])?;
-    run_on(python_tool("yamllint")?.arg("--strict"), &["*.yml", "*.yaml"])?;
-    setup::debian(&["shellcheck"])?;
-    run_on(&mut command("shellcheck"), &["*.sh", ".ci/run", "deploy/debian/p*"])?;
-    for manifest in files(&["*package.json"])? {
-        check_javascript(Path::new(&manifest).parent().unwrap_or(workspace()))?;
+    type Check = fn() -> Result<()>;
+    let checks: [(&str, Check); 8] = [
+        ("formatting", || format(Formatting::Check)),
+        ("Rust", clippy),
+        ("the BPF programs", bpf::clippy),
+        ("Python", || run_on(python_tool("ruff")?.arg("check"), &["*.py"])),
+        ("Python's types", || run_on(python_tool("mypy")?.arg("--strict"), &["*.py", ":!tests"])),
+        ("YAML", || run_on(python_tool("yamllint")?.arg("--strict"), &["*.yml"])),
+        ("shell scripts", shellcheck),
+        ("JavaScript", javascript),
+    ];
+    let mut failed = Vec::new();
+    for (subject, check) in checks {
+        say(format_args!("checking {subject}"));
+        if let Err(error) = check() {
+            eprintln!("{error:#}");
+            failed.push(subject);
+        }
     }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
     Ok(())
 }
 
-fn check_javascript(folder: &Path) -> Result<()> {
+fn clippy() -> Result<()> {
+    let clippy = ["clippy", "--locked", "--release", "--all-targets", "--", "-D", "warnings"];
+    run(command("cargo").args(clippy))
+}
+
+fn shellcheck() -> Result<()> {
+    setup::debian(&["shellcheck"])?;
+    run_on(&mut command("shellcheck"), &["*.sh", ".ci/run", "deploy/debian/p*"])
+}
+
+/// Each folder with a `package.json` brings its own linter and type checker.
+fn javascript() -> Result<()> {
     setup::require_npm()?;
-    say(format_args!("installing from npm: the checkers of {}", folder.display()));
-    let npm = |arguments: &[&str]| run(command("npm").args(arguments).arg("--prefix").arg(folder));
-    npm(&["ci", "--silent", "--no-audit", "--no-fund", "--ignore-scripts"])?;
-    npm(&["run", "--silent", "check"])
+    for manifest in files(&["*package.json"])? {
+        let folder = workspace().join(&manifest).with_file_name("");
+        say(format_args!("installing from npm: what {manifest} names"));
+        let npm = |arguments: &[&str]| run(command("npm").args(arguments).current_dir(&folder));
+        npm(&["ci", "--no-audit", "--no-fund", "--ignore-scripts"])?;
+        npm(&["run", "--silent", "check"])?;
+    }
+    Ok(())
 }
 
 fn python_tool(name: &str) -> Result<Command> {
