@@ -1,4 +1,4 @@
-//! What the page's script is given. types.js describes the same shapes for its type checker.
+//! What the page's script is given. data.js describes the same shapes for its type checker.
 //!
 //! Long lists are flat columns of numbers, which a browser parses many times faster than objects.
 
