@@ -1,13 +1,28 @@
 //! memtrace's BPF programs.
+//!
+//! Two habits keep the verifier quick and right. Whatever a loop changes lives in a map value,
+//! never on the stack: older verifiers assume that a loop body runs once, and newer ones unroll
+//! it. And uprobe programs can be preempted, so nothing is kept per CPU.
 #![no_std]
 #![no_main]
 
-use aya_ebpf::{macros::uprobe, programs::ProbeContext};
-
-#[uprobe]
-fn allocator_entry(_context: ProbeContext) -> u32 {
-    0
-}
+mod calls;
+mod code;
+mod command;
+mod heap;
+mod hold;
+mod kernel;
+mod ledger;
+mod lifecycle;
+mod mapped;
+mod maps;
+mod pages;
+mod resident;
+mod scratch;
+mod stack;
+mod syscalls;
+mod task;
+mod vma;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

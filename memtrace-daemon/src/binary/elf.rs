@@ -75,6 +75,20 @@ impl Binary {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
+    /// Reading a part that has been cut off since would end memtrace with SIGBUS.
+    pub fn is_intact(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.len() >= self.data.len() as u64)
+    }
+
+    pub fn entry_point(&self) -> Option<u64> {
+        Some(Header::parse(&*self.data).ok()?.e_entry(LittleEndian)).filter(|entry| *entry != 0)
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        // The note's header and its name, "GNU", take 16 bytes.
+        self.section(".note.gnu.build-id")?.1.get(16..)
+    }
+
     pub fn segments(&self) -> &[Segment] {
         &self.segments
     }

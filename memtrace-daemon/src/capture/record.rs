@@ -227,6 +227,7 @@ impl Heap {
 
     pub fn load(self) -> model::Heap {
         let allocator = |(name, live_bytes, bytes, blocks)| model::AllocatorUsage {
+            has_slow_paths: false,
             name,
             live_bytes,
             allocated: Amount { bytes, blocks },

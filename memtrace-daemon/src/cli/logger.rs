@@ -16,7 +16,7 @@ pub fn install(verbose: bool) {
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with("memtrace") || log::max_level() >= LevelFilter::Debug
+        metadata.target().starts_with("memtrace")
     }
 
     fn log(&self, record: &Record) {

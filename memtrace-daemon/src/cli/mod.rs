@@ -1,11 +1,15 @@
 //! The command line.
 
+mod attach;
 mod diff;
 mod doctor;
 mod logger;
 mod manuals;
 mod output;
 mod report;
+mod run;
+mod session;
+mod tracing;
 mod when;
 
 use std::process::ExitCode;
@@ -27,6 +31,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command, and trace it and all its descendants from their first allocation
+    ///
+    /// Example: memtrace run --fail-above 600MB -- python3 job.py
+    Run(run::RunArgs),
+    Attach(attach::Args),
     Report(report::Args),
     Diff(diff::Args),
     /// Check the kernel, privileges and GPU, and print the fix for each problem
@@ -42,9 +51,15 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && run::is_requested() => return run::misused(&error),
+        Err(error) => error.exit(),
+    };
     logger::install(cli.verbose);
     let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Run(args) => Ok(run::run(&args)),
+        Command::Attach(args) => attach::run(&args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Doctor => doctor::run(),

@@ -86,6 +86,8 @@ pub struct AllocatorUsage {
     pub name: String,
     pub live_bytes: u64,
     pub allocated: Amount,
+    /// Under large-only, its small blocks take no trap.
+    pub has_slow_paths: bool,
 }
 
 /// The kernel's own counters, in bytes.

@@ -1,0 +1,124 @@
+//! How other threads talk to a running tracer.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender},
+    },
+};
+
+use anyhow::{Context, Result};
+use memtrace_common::process::Process;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::{Adoption, engine::Engine};
+use crate::{
+    bpf::Books,
+    gpu::Gpus,
+    model::{HeapMode, ProcessId},
+};
+
+pub(super) type Request = Box<dyn FnOnce(&mut Engine) + Send>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Trigger {
+    Now,
+    Last,
+}
+
+/// Once the tracer has finished, calls do nothing.
+#[derive(Clone)]
+pub struct Control {
+    pub(super) books: Arc<Books>,
+    gpus: Arc<Gpus>,
+    requests: Sender<Request>,
+    bell: Arc<EventFd>,
+    triggers: Sender<Trigger>,
+}
+
+impl Control {
+    pub(super) fn new(
+        books: Arc<Books>,
+        gpus: Gpus,
+    ) -> Result<(Self, Receiver<Request>, Receiver<Trigger>)> {
+        let ((requests, requested), (triggers, triggered)) = (mpsc::channel(), mpsc::channel());
+        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        Ok((Self { books, gpus: Arc::new(gpus), requests, bell, triggers }, requested, triggered))
+    }
+
+    /// Runs `work` on the engine thread, after the events that the kernel has sent so far.
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, replied) = mpsc::sync_channel(1);
+        self.requests.send(Box::new(move |engine| drop(reply.send(work(engine))))).ok()?;
+        self.bell.write(1).ok()?;
+        replied.recv().ok()
+    }
+
+    /// Readable while requests wait.
+    pub(super) fn bell(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+
+    pub(super) fn silence_bell(&self) {
+        // Fails only if it has not been rung.
+        let _ = self.bell.read();
+    }
+
+    /// Traces a process, and its descendants if children are followed. Its probes are live when
+    /// this returns.
+    pub fn adopt(&self, pid: u32, adoption: Adoption) -> Result<ProcessId> {
+        self.ask(move |engine| engine.adopt_tree(pid, adoption)).context("tracing has ended")?
+    }
+
+    /// Returns when every kernel event so far is handled, and the probes it calls for are live.
+    pub fn sync(&self) {
+        self.ask(|_| ());
+    }
+
+    /// `Off` freezes the heap books as a finished burst. Any other mode starts them afresh.
+    pub fn set_heap(&self, id: ProcessId, mode: HeapMode) {
+        self.ask(move |engine| engine.set_heap(id.0, mode));
+    }
+
+    /// The calls trapped so far in each of these processes that still runs.
+    pub fn probe_hits(&self, ids: &[ProcessId]) -> Vec<(ProcessId, u64)> {
+        let ids = ids.to_vec();
+        let hits_of = move |engine: &mut Engine| {
+            let records = ids.into_iter().filter_map(|id| Some((id, engine.record(id.0)?)));
+            records.map(|(id, record)| (id, probe_hits(&record))).collect()
+        };
+        self.ask(hits_of).unwrap_or_default()
+    }
+
+    /// Ends a process's books, and leaves it alone until it calls exec or is adopted again.
+    pub fn ignore(&self, id: ProcessId) {
+        self.ask(move |engine| engine.ignore(id.0));
+    }
+
+    /// Whether any traced process still runs.
+    pub fn has_processes(&self) -> bool {
+        self.ask(|engine| !engine.tracees.is_empty()).unwrap_or(false)
+    }
+
+    pub fn gpus(&self) -> &Gpus {
+        &self.gpus
+    }
+
+    /// Does not wait for it.
+    pub fn snapshot_now(&self) {
+        let _ = self.triggers.send(Trigger::Now);
+    }
+
+    pub(super) fn take_last_snapshot(&self) {
+        let _ = self.triggers.send(Trigger::Last);
+    }
+}
+
+pub(super) fn probe_hits(record: &Process) -> u64 {
+    record.other_hits.get()
+        + record.allocators.iter().map(|counts| counts.allocated.blocks.get()).sum::<u64>()
+}

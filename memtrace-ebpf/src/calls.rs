@@ -1,0 +1,78 @@
+//! Each thread's allocator calls that have not returned yet.
+
+use aya_ebpf::macros::map;
+use memtrace_common::{plain_struct, unwind::may_be_trampoline};
+
+use crate::{
+    heap::Block,
+    kernel,
+    maps::{self, Table},
+    task,
+};
+
+/// Calls nest this deep only through signal handlers and `new` handlers.
+pub const MAX_CALLS: usize = 4;
+
+plain_struct! {
+    pub struct Call {
+        pub cookie: u64,
+        /// The probed instruction.
+        pub address: u64,
+        /// Where the return address is.
+        pub sp: u64,
+        pub return_address: u64,
+        pub size: u64,
+        pub count: u64,
+        pub pointer: u64,
+        /// The block being resized. It is out of the table meanwhile, because another thread may
+        /// be given its address before this call returns. Unrecorded if it counts no blocks.
+        pub old: Block,
+    }
+}
+
+impl Call {
+    /// `longjmp` and exceptions leave a call without returning from it.
+    #[inline(always)]
+    pub fn is_running(&self) -> bool {
+        kernel::read_user(self.sp)
+            .is_some_and(|word| word == self.return_address || may_be_trampoline(word))
+    }
+}
+
+plain_struct! {
+    pub struct Thread {
+        pub last_fault: u64,
+        pub depth: u64,
+        pub calls: [Call; MAX_CALLS],
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn innermost(&mut self) -> Option<&mut Call> {
+        let index = kernel::constant(&self.depth).wrapping_sub(1);
+        self.calls.get_mut(kernel::opaque(index) as usize)
+    }
+}
+
+#[map]
+pub static THREADS: Table<u32, Thread> = Table::new();
+
+#[inline(always)]
+pub fn thread() -> Option<&'static mut Thread> {
+    // SAFETY: the entry is the current thread's own, and its programs run one at a time.
+    THREADS.get_own(&task::thread_key()).map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+pub fn open_thread() -> Option<&'static mut Thread> {
+    thread().or_else(|| {
+        THREADS.add(&task::thread_key(), maps::blank());
+        thread()
+    })
+}
+
+#[inline(always)]
+pub fn is_in_allocator(sp: u64) -> bool {
+    thread().and_then(Thread::innermost).is_some_and(|call| sp <= call.sp && call.is_running())
+}
