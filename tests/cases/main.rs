@@ -1,5 +1,6 @@
 //! Every test of the `memtrace` binary, one module a topic, linked once.
 
+mod daemon;
 mod deploy;
 mod gpu;
 mod harness;

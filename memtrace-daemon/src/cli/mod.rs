@@ -1,6 +1,7 @@
 //! The command line.
 
 mod attach;
+mod daemon;
 mod diff;
 mod doctor;
 mod logger;
@@ -36,6 +37,7 @@ enum Command {
     /// Example: memtrace run --fail-above 600MB -- python3 job.py
     Run(run::RunArgs),
     Attach(attach::Args),
+    Daemon(daemon::Args),
     Report(report::Args),
     Diff(diff::Args),
     /// Check the kernel, privileges and GPU, and print the fix for each problem
@@ -48,6 +50,9 @@ enum Command {
     Man {
         folder: std::path::PathBuf,
     },
+    /// The child on which the daemon measures what a trap costs
+    #[command(name = daemon::trap_cost::COMMAND, hide = true)]
+    TimeCalls,
 }
 
 pub fn main() -> ExitCode {
@@ -60,6 +65,8 @@ pub fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match cli.command {
         Command::Run(args) => Ok(run::run(&args)),
         Command::Attach(args) => attach::run(&args),
+        Command::Daemon(args) => daemon::run(args),
+        Command::TimeCalls => daemon::trap_cost::time_calls(),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Doctor => doctor::run(),

@@ -99,6 +99,11 @@ impl Control {
         self.ask(move |engine| engine.ignore(id.0));
     }
 
+    /// Takes back the ignored processes that are in scope.
+    pub fn reconsider_ignored(&self) {
+        self.ask(Engine::reconsider_ignored);
+    }
+
     /// Whether any traced process still runs.
     pub fn has_processes(&self) -> bool {
         self.ask(|engine| !engine.tracees.is_empty()).unwrap_or(false)

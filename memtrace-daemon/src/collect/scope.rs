@@ -152,6 +152,11 @@ impl Engine {
             .extend(host::process::stat(target.pid).map(|stat| (target.pid, stat.start_time)));
     }
 
+    pub(super) fn reconsider_ignored(&mut self) {
+        self.census.passed_over.clear();
+        self.rescan();
+    }
+
     pub(super) fn rescan(&mut self) {
         let (listed, pause): (FxHashSet<u32>, _) = match &self.census.scope {
             Scope::Adopted => return,

@@ -12,9 +12,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use memtrace_common::sampling::MAX_INTERVAL;
 use serde::Deserialize;
 
-use crate::targets::Selector;
+use crate::{http, targets::Selector};
 pub use values::parse_address;
 
 pub const DEFAULT_PATH: &str = "/etc/memtrace/memtrace.toml";
@@ -56,7 +57,7 @@ pub struct HeapConfig {
     /// A share of one core.
     #[serde(deserialize_with = "values::percentage")]
     pub budget: f64,
-    #[serde(deserialize_with = "values::size::<_, 1>")]
+    #[serde(deserialize_with = "values::size::<_, 1, MAX_INTERVAL>")]
     pub sample_interval: u64,
     #[serde(deserialize_with = "values::selector")]
     pub prefer: Selector,
@@ -67,7 +68,7 @@ pub struct HeapConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SuspectsConfig {
-    #[serde(deserialize_with = "values::size::<_, 0>")]
+    #[serde(deserialize_with = "values::size::<_, 0, { u64::MAX }>")]
     pub min_growth_per_hour: u64,
     #[serde(deserialize_with = "values::duration")]
     pub window: Duration,
@@ -79,7 +80,7 @@ pub struct HistoryConfig {
     pub state_dir: PathBuf,
     #[serde(deserialize_with = "values::duration")]
     pub interval: Duration,
-    #[serde(deserialize_with = "values::size::<_, { 256 << 10 }>")]
+    #[serde(deserialize_with = "values::size::<_, { 256 << 10 }, { u64::MAX }>")]
     pub max_size: u64,
     #[serde(deserialize_with = "values::duration")]
     pub max_age: Duration,
@@ -158,7 +159,7 @@ impl Default for HttpConfig {
 
 impl Default for MetricsConfig {
     fn default() -> Self {
-        let crate::http::Settings { max_processes, max_sites, .. } = Default::default();
+        let http::Settings { max_processes, max_sites, .. } = Default::default();
         Self { max_processes, max_sites }
     }
 }
@@ -173,6 +174,31 @@ impl Config {
         let path = path.unwrap_or(default);
         let text = text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         Self::parse(&text).map_err(|problem| anyhow!("{}, {problem}", path.display()))
+    }
+
+    pub fn http_settings(&self) -> http::Settings {
+        let MetricsConfig { max_processes, max_sites } = self.metrics;
+        http::Settings { token: self.http.token.clone(), max_processes, max_sites }
+    }
+
+    /// Puts back the settings that a running daemon cannot change, and returns their keys.
+    pub fn keep_fixed_settings(&mut self, old: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(new: &mut T, old: &T) -> bool {
+            std::mem::replace(new, old.clone()) != *old
+        }
+        let (heap, was_all) = (&mut self.heap, old.heap.mode == HeapPolicy::All);
+        let concerns_all = was_all || heap.mode == HeapPolicy::All;
+        let changes = [
+            ("interval", keep(&mut self.interval, &old.interval)),
+            ("heap.mode", concerns_all && keep(&mut heap.mode, &old.heap.mode)),
+            (
+                "heap.sample_interval",
+                was_all && keep(&mut heap.sample_interval, &old.heap.sample_interval),
+            ),
+            ("history.state_dir", keep(&mut self.history.state_dir, &old.history.state_dir)),
+            ("http.listen", keep(&mut self.http.listen, &old.http.listen)),
+        ];
+        changes.into_iter().filter_map(|(key, has_changed)| has_changed.then_some(key)).collect()
     }
 
     fn parse(text: &str) -> Result<Self, String> {

@@ -70,8 +70,13 @@ pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Erro
     })
 }
 
-pub fn size<'de, D: Deserializer<'de>, const MIN: u64>(input: D) -> Result<u64, D::Error> {
+pub fn size<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
+    input: D,
+) -> Result<u64, D::Error> {
     one(input, |text| match parse_size(text)? {
+        bytes if bytes > MAX => {
+            Err(format!("'{text}' is too large: the most is {}", format_size(MAX)))
+        }
         bytes if bytes >= MIN => Ok(bytes),
         _ => Err(format!("'{text}' is too small: the least is {}", format_size(MIN))),
     })
