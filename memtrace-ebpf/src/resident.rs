@@ -198,6 +198,10 @@ fn rss_stat(context: RawTracePointContext) -> u32 {
     if process.rss[index].get() == bytes {
         return 0;
     }
+    // Exit and exec free the memory after the task has let go of it, which is not booked.
+    if field!(kernel::current_task(), task_mm) != mm {
+        return 0;
+    }
     let before = process.rss[index].swap(bytes);
     if index == rss::SWAP {
         process.flags.or(flag::SWAPPED);

@@ -123,14 +123,19 @@ fn verify(ebpf: &mut Ebpf) -> Result<()> {
         let loads: Vec<_> = ebpf
             .programs_mut()
             .filter_map(|(name, program)| match program {
-                Program::RawTracePoint(program) => Some(scope.spawn(move || {
-                    program
-                        .load()
-                        .with_context(|| format!("the kernel refused the BPF program {name}"))
-                })),
+                Program::RawTracePoint(program) => Some(scope.spawn(|| verify_one(name, program))),
                 _ => None,
             })
             .collect();
         loads.into_iter().try_for_each(joined)
     })
+}
+
+fn verify_one(name: &str, program: &mut RawTracePoint) -> Result<()> {
+    program.load().with_context(|| format!("the kernel refused the BPF program {name}"))?;
+    log::debug!(
+        "{name} took the verifier {} steps",
+        program.info()?.verified_instruction_count().unwrap_or(0)
+    );
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! Names the code in one file.
 
-use std::{fmt::Write, fs, path::PathBuf, sync::Arc};
+use std::{borrow::Cow, fmt::Write, fs, path::PathBuf, sync::Arc};
 
 use blazesym::symbolize::{
     CodeInfo, Input, Sym, Symbolized, Symbolizer,
@@ -116,7 +116,10 @@ impl Reader {
             })
         });
         Self {
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
+            symbolizer: Symbolizer::builder()
+                .enable_auto_reload(false)
+                .enable_demangling(false)
+                .build(),
             sources: sources.collect(),
         }
     }
@@ -133,13 +136,22 @@ fn debug_file(binary: &Binary) -> Option<PathBuf> {
 fn with_inlined(binary: &Binary, symbol: &Sym) -> Vec<Frame> {
     let located = |name: &str, place: Option<&CodeInfo>| {
         let file = place.map(|place| place.to_path().to_string_lossy().into_owned());
-        frame(binary, name, file, place.and_then(|place| place.line))
+        frame(binary, &demangle(name), file, place.and_then(|place| place.line))
     };
     let inlined = symbol
         .inlined
         .iter()
         .map(|inner| Frame { inlined: true, ..located(&inner.name, inner.code_info.as_ref()) });
     [located(&symbol.name, symbol.code_info.as_deref())].into_iter().chain(inlined).collect()
+}
+
+/// blazesym's own demangling takes a C function named `b` for the C++ type `bool`.
+fn demangle(name: &str) -> Cow<'_, str> {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}").into();
+    }
+    let cpp = || cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
+    name.starts_with("_Z").then(cpp).flatten().map_or(name.into(), Cow::Owned)
 }
 
 fn unnamed(binary: &Binary, address: u64) -> Frame {
