@@ -11,6 +11,7 @@ mod report;
 mod run;
 mod session;
 mod tracing;
+mod top;
 mod when;
 
 use std::process::ExitCode;
@@ -40,6 +41,7 @@ enum Command {
     Daemon(daemon::Args),
     Report(report::Args),
     Diff(diff::Args),
+    Top(top::Args),
     /// Check the kernel, privileges and GPU, and print the fix for each problem
     Doctor,
     /// Print the completion script for a shell
@@ -69,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::TimeCalls => daemon::trap_cost::time_calls(),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Top(args) => top::run(args),
         Command::Doctor => doctor::run(),
         Command::Completions { shell } => manuals::print_completions(Cli::command(), shell),
         Command::Man { folder } => manuals::write_man_pages(Cli::command(), &folder),

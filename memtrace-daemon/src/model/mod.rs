@@ -9,6 +9,8 @@ mod overview;
 mod process;
 mod profile;
 mod remainder;
+#[cfg(test)]
+pub mod sample;
 mod site;
 mod snapshot;
 mod status;

@@ -15,11 +15,13 @@ use super::{
     selection::{Row, Selection},
     sites::short_label,
     summary::describe,
+    table::shorten,
 };
 use crate::model::{Language, ProcessInfo, Role, format_size};
 
 /// More boxes than this make a browser crawl.
 const MAX_BOXES: usize = 10_000;
+const SUBTITLE_WIDTH: usize = 130;
 const SMALL_STACKS: &str = "[small stacks]";
 
 /// The bytes at each node of a call tree: in an old profile, if there is one, and in the new.
@@ -99,13 +101,12 @@ impl<'a> Flame<'a> {
             });
             Ok(())
         })?;
-        let subtitle = match notes.len() {
-            0 => None,
-            1 => Some(xml_text(&notes[0])),
-            more => {
-                Some(format!("{} (+{} more in the text report)", xml_text(&notes[0]), more - 1))
-            }
-        };
+        // The subtitle is one line, so the file has them all as a comment too.
+        let notes: Vec<_> = notes.iter().map(|note| xml_text(note)).collect();
+        let subtitle = notes.first().map(|first| match notes.len() - 1 {
+            0 => shorten(first, SUBTITLE_WIDTH).into_owned(),
+            more => format!("{} (+{more} more in the text report)", shorten(first, SUBTITLE_WIDTH)),
+        });
         let mut settings = flamegraph::Options::default();
         if width == 0 {
             // inferno refuses an empty graph.
@@ -124,6 +125,7 @@ impl<'a> Flame<'a> {
         settings.text_truncate_direction = TextTruncateDirection::Right;
         settings.title = title;
         settings.subtitle = subtitle;
+        settings.notes = notes.join("\n").replace("--", "\u{2010}\u{2010}") + "\n";
         settings.count_name = "bytes".into();
         settings.min_width = 0.0;
         settings.deterministic = true;

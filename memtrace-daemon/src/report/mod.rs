@@ -14,6 +14,8 @@ mod selection;
 mod sites;
 mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::{fmt, io::Write};
@@ -24,7 +26,7 @@ use serde::Deserialize;
 pub use diff::render_diff;
 pub use notes::warnings;
 pub use summary::{leading_memory, summary};
-pub use table::{Style, shorten};
+pub use table::{Style, percent, plural, shorten, size_or_dash};
 
 use crate::model::{Memory, Profile, Resolution};
 use selection::Selection;
