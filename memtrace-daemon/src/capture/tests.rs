@@ -51,10 +51,10 @@ fn traces() -> impl Strategy<Value = Vec<Snapshot>> {
             let held = held.entry((pid, kind, site)).or_insert(0);
             sample.at(second as i64);
             match action {
-                0 => drop(sample.end(std::mem::replace(&mut pids[slot as usize], pid + 3))),
-                1 | 2 => drop(sample.snapshot()),
+                0 => _ = sample.end(std::mem::replace(&mut pids[slot as usize], pid + 3)),
+                1 | 2 => _ = sample.snapshot(),
                 3 | 4 if *held > 0 => {
-                    drop(sample.change(pid, memory, frames, -std::mem::take(held)))
+                    _ = sample.change(pid, memory, frames, -std::mem::take(held))
                 }
                 _ => {
                     *held += bytes;

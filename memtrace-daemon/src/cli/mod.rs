@@ -10,8 +10,8 @@ mod output;
 mod report;
 mod run;
 mod session;
-mod tracing;
 mod top;
+mod tracing;
 mod when;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 mod draw;
 mod feed;
+mod local;
 mod remote;
 mod screen;
 
@@ -23,8 +24,14 @@ use ratatui::{
 };
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::output::wants_colour;
-use feed::{Feed, Poller};
+use super::{output::wants_colour, tracing::CollectionArgs};
+use crate::{
+    checks,
+    collect::{Adoption, Scope, TraceOptions, Tracer},
+    privilege,
+};
+use feed::{Feed, Poller, REFRESH};
+use local::Local;
 use remote::Remote;
 use screen::Screen;
 
@@ -39,6 +46,11 @@ pub struct Args {
     /// A file that holds the daemon's bearer token
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Trace this process and its descendants, instead of asking a daemon
+    #[arg(long, conflicts_with_all = ["address", "token_file"])]
+    pid: Option<u32>,
+    #[command(flatten, next_help_heading = "With --pid")]
+    collection: CollectionArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -46,12 +58,29 @@ pub fn run(args: Args) -> Result<ExitCode> {
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal: in a script, use memtrace report or the daemon's /processes"
     );
-    let stop = Arc::new(AtomicBool::new(false));
-    show(Remote::new(&args.address, args.token_file.as_deref())?, &stop)?;
+    match args.pid {
+        Some(pid) => trace(pid, args.collection.options())?,
+        None => show(Remote::new(&args.address, args.token_file.as_deref())?)?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn show(mut feed: impl Feed, stop: &Arc<AtomicBool>) -> Result<()> {
+fn trace(pid: u32, options: TraceOptions) -> Result<()> {
+    checks::check_target(pid)?;
+    privilege::obtain()?;
+    let options = TraceOptions { interval: options.interval.or(Some(REFRESH)), ..options };
+    let feed = Local::new(pid);
+    let sink = feed.clone();
+    let tracer = Tracer::start(options, Scope::Adopted, move |snapshot| sink.publish(snapshot))?;
+    let shown = tracer.control().adopt(pid, Adoption::Running).and_then(|_| {
+        tracer.control().snapshot_now();
+        show(feed)
+    });
+    tracer.finish().and(shown)
+}
+
+fn show(mut feed: impl Feed) -> Result<()> {
+    let stop = Arc::new(AtomicBool::new(false));
     // The first failure is an ordinary error, on an ordinary screen.
     let screen = Screen::new(feed.title(), feed.overview()?);
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
@@ -62,7 +91,7 @@ fn show(mut feed: impl Feed, stop: &Arc<AtomicBool>) -> Result<()> {
     log::set_max_level(log::LevelFilter::Off);
     // This also makes a panic restore the terminal.
     let outcome = ratatui::try_init()
-        .and_then(|mut terminal| interact(&mut terminal, screen, &Poller::start(feed), stop));
+        .and_then(|mut terminal| interact(&mut terminal, screen, &Poller::start(feed), &stop));
     let _ = ratatui::try_restore();
     log::set_max_level(level);
     // After a hang-up there is no terminal left to fail on.
