@@ -16,6 +16,8 @@ pub mod tag {
     pub const CODE_MAPPED: u32 = 5;
     pub const STACK_PAGE: u32 = 6;
     pub const STACK: u32 = 7;
+    pub const PYTHON_CODE: u32 = 8;
+    pub const PYTHON_WALK: u32 = 9;
 }
 
 plain_struct! {

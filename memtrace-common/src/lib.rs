@@ -13,6 +13,7 @@ pub mod pages;
 pub mod plain;
 pub mod probe;
 pub mod process;
+pub mod python;
 pub mod sampling;
 pub mod settings;
 pub mod shared;

@@ -13,6 +13,7 @@ mod http;
 mod launch;
 mod model;
 mod privilege;
+mod python;
 mod report;
 mod state;
 mod symbols;

@@ -63,6 +63,18 @@ pub fn read_user_into<T: Plain>(into: &mut T, address: u64) -> bool {
     }
 }
 
+/// Fills the first `length` bytes of `into`. False if it has fewer.
+#[inline(always)]
+pub fn read_user_part<T: Plain>(into: &mut T, address: u64, length: u64) -> bool {
+    let length = opaque(length);
+    // SAFETY: the length is within the value, and `T` is plain.
+    length <= size_of::<T>() as u64
+        && unsafe {
+            helper::bpf_probe_read_user(ptr::from_mut(into).cast(), length as u32, address as _)
+                == 0
+        }
+}
+
 #[inline(always)]
 pub fn read_user(address: u64) -> Option<u64> {
     let mut word = 0;
@@ -88,6 +100,18 @@ pub fn repeat<F: Fn(u64) -> bool>(count: u64, body: F) -> u64 {
             0,
         ) as u64
     }
+}
+
+/// As [`repeat`], for a body that holds a `&mut` to a map value. It must change nothing else.
+#[inline(always)]
+pub fn repeat_mut<F: FnMut(u32) -> bool>(count: u32, mut body: F) {
+    extern "C" fn call<F: FnMut(u32) -> bool>(index: u32, body: &mut F) -> u64 {
+        u64::from(!body(index)) & 1
+    }
+    // SAFETY: `body` outlives the loop, and `call` has the signature that the helper expects.
+    unsafe {
+        helper::bpf_loop(count, call::<F> as *mut c_void, ptr::from_mut(&mut body).cast(), 0)
+    };
 }
 
 /// Hides a value from the optimiser, so that a bounds check stays where the verifier needs it.

@@ -19,6 +19,7 @@ use crate::{
     code::{self, CODE},
     kernel::{self, field, setting},
     maps::{self, PROCESSES, TREE},
+    python::PYTHONS,
     resident, task,
 };
 
@@ -45,6 +46,9 @@ fn task_newtask(context: RawTracePointContext) -> u32 {
     child.brk.set(parent.brk.get());
     if let Some(filter) = CODE.get(&parent.id.get()) {
         CODE.set(&child.id.get(), filter);
+    }
+    if let Some(interpreter) = PYTHONS.get(&parent.id.get()) {
+        PYTHONS.set(&child.id.get(), interpreter);
     }
     if memory == flag::FORKED {
         parent.last_child.set(identity.pid.into());
@@ -194,6 +198,7 @@ pub fn end(process: &Process) -> u64 {
     }
     resident::set_tree_share(process, 0, 0);
     CODE.remove(&id);
+    PYTHONS.remove(&id);
     maps::send(
         process,
         &Ended {

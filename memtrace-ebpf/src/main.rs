@@ -17,6 +17,7 @@ mod lifecycle;
 mod mapped;
 mod maps;
 mod pages;
+mod python;
 mod resident;
 mod scratch;
 mod stack;

@@ -33,6 +33,7 @@ pub struct Scratch {
     pub stack: StackEvent,
     pub page: StackPage,
     pub code: CodeEvent,
+    pub python: crate::python::Scratch,
 }
 
 #[map]

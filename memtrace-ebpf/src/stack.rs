@@ -22,6 +22,7 @@ use crate::{
     kernel::{self, field},
     ledger,
     maps::{self, Table},
+    python,
     scratch::{self, Slot},
 };
 
@@ -55,7 +56,8 @@ fn identify(process: &Process, kind: Kind, returned_from: u64, slot: Slot) -> u6
     if slot.get().stack.head.state == state::NO_RULE {
         hash_rest(process, slot);
     }
-    let id = slot.get().stack.head.stack | stack_id::WALKED;
+    let python_frames = python::capture(process, slot);
+    let id = mix(slot.get().stack.head.stack, python_frames) | stack_id::WALKED;
     slot.get().stack.head.stack = id;
     let Some(tally) = ledger::open(process, kind, id) else { return stack_id::TABLE_FULL };
     // A description that did not fit is tried again at the stack's next booking.
@@ -197,6 +199,9 @@ fn describe(process: &Process, slot: Slot) -> bool {
             process.lose(Loss::EventRingFull);
             return false;
         }
+    }
+    if !python::describe(process, slot) {
+        return false;
     }
     let scratch = slot.get();
     if scratch.stack.head.state == state::NO_RULE {

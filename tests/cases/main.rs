@@ -5,4 +5,6 @@ mod deploy;
 mod gpu;
 mod harness;
 mod heap;
+mod python;
+mod python_data;
 mod tutorial;

@@ -4,6 +4,7 @@
 
 mod cgroup;
 mod child;
+mod cpython;
 mod folded;
 pub mod http;
 mod metrics;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use cgroup::Cgroup;
 pub use child::{Child, Finished, finish};
+pub use cpython::CPython;
 pub use folded::{Folded, FoldedStack};
 pub use metrics::{Metrics, Series};
 pub use prometheus::Prometheus;

@@ -13,6 +13,7 @@ use memtrace_common::{
     pages::Region,
     plain::Plain,
     process::{ENDED, Process, Tree},
+    python::Interpreter,
     settings::command,
     unwind::{Rule, RuleKey},
 };
@@ -22,7 +23,7 @@ use super::{syscall, table::Table};
 /// The tables whose keys begin with a process id: those that a restart of the heap books
 /// empties, and the rest.
 const HEAP_TABLES: [&str; 2] = ["BLOCKS", "MAPPINGS"];
-const OTHER_OWNED_TABLES: [&str; 3] = ["TALLIES", "REGIONS", "CODE"];
+const OTHER_OWNED_TABLES: [&str; 4] = ["TALLIES", "REGIONS", "CODE", "PYTHONS"];
 
 /// One program image, as commands name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub struct Books {
     tallies: Table,
     regions: Table,
     rules: Table,
+    pythons: Table,
     tree: Table,
     heap_tables: Vec<Table>,
     other_owned_tables: Vec<Table>,
@@ -51,6 +53,7 @@ impl Books {
             tallies: open(&"TALLIES")?,
             regions: open(&"REGIONS")?,
             rules: open(&"RULES")?,
+            pythons: open(&"PYTHONS")?,
             tree: open(&".data.tree")?,
             heap_tables: HEAP_TABLES.iter().map(open).collect::<Result<_>>()?,
             other_owned_tables: OTHER_OWNED_TABLES.iter().map(open).collect::<Result<_>>()?,
@@ -74,6 +77,10 @@ impl Books {
 
     pub fn change_flags(&self, target: Target, set: u64, clear: u64) {
         self.command(command::FLAGS, target, &[set, clear]);
+    }
+
+    pub fn set_python(&self, id: u32, interpreter: &Interpreter) -> io::Result<()> {
+        self.pythons.set(&u64::from(id), interpreter)
     }
 
     /// The record of the image that runs under this pid now.

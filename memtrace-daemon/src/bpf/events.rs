@@ -18,6 +18,7 @@ use aya_log::EbpfLogger;
 use memtrace_common::{
     event::{CodeMapped, Ended, Header, NativeFrame, StackHeader, StackPage, Started, tag},
     plain::Plain,
+    python::{CodeEvent, WalkEvent},
 };
 
 pub enum Event {
@@ -26,6 +27,8 @@ pub enum Event {
     Ended(Ended),
     AnchorExited(Header),
     CodeMapped(CodeMapped, PathBuf),
+    PythonCode(Box<CodeEvent>),
+    PythonWalk(Box<WalkEvent>),
     StackPage(Box<StackPage>),
     Stack(Box<StackHeader>, Vec<NativeFrame>),
 }
@@ -60,6 +63,13 @@ impl Events {
     }
 }
 
+/// A record whose unused end was not sent.
+fn padded<T: Plain>(record: &[u8]) -> Option<Box<T>> {
+    let mut bytes = record.to_vec();
+    bytes.resize(size_of::<T>(), 0);
+    T::read_from(&bytes).map(Box::new)
+}
+
 fn parse(record: &[u8]) -> Option<Event> {
     let header = Header::read_from(record)?;
     Some(match header.tag {
@@ -77,6 +87,8 @@ fn parse(record: &[u8]) -> Option<Event> {
                 [b"/".as_slice()].into_iter().chain(names).map(OsStr::from_bytes).collect(),
             )
         }
+        tag::PYTHON_CODE => Event::PythonCode(padded(record)?),
+        tag::PYTHON_WALK => Event::PythonWalk(padded(record)?),
         tag::STACK_PAGE => Event::StackPage(Box::new(StackPage::read_from(record)?)),
         tag::STACK => {
             let stack = StackHeader::read_from(record)?;

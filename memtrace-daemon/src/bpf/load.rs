@@ -72,6 +72,7 @@ impl Kernel {
         for (name, entries) in [
             ("PROCESSES", capacities.processes),
             ("CODE", capacities.processes),
+            ("PYTHONS", capacities.processes),
             ("THREADS", capacities.threads),
             ("TALLIES", capacities.stacks),
             ("BLOCKS", capacities.blocks),

@@ -13,7 +13,10 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::notes::Code;
-use crate::binary::{Binary, ProbePlan, Unwinder};
+use crate::{
+    binary::{Binary, ProbePlan, Unwinder},
+    python,
+};
 
 /// An unused file stays open this long, since programs that run once tend to run again.
 const IDLE_TIME: Duration = Duration::from_secs(2);
@@ -38,8 +41,16 @@ pub struct CodeFile {
     pub id: FileId,
     pub binary: Binary,
     pub unwinder: Unwinder,
+    /// The interpreter in it, or why that cannot be read.
+    pub python: anyhow::Result<Option<Arc<python::Build>>>,
     /// For all blocks, and for large ones only.
     pub plans: [OnceLock<ProbePlan>; 2],
+}
+
+impl CodeFile {
+    pub fn interpreter(&self) -> Option<&Arc<python::Build>> {
+        self.python.as_ref().ok()?.as_ref()
+    }
 }
 
 /// An executable mapping of a file, as the kernel reported it.
@@ -99,6 +110,7 @@ impl Files {
             .ok()?;
         let file = Arc::new(CodeFile {
             id,
+            python: python::detect(&binary).map(|build| build.map(Arc::new)),
             binary,
             unwinder: Unwinder::default(),
             plans: Default::default(),

@@ -20,8 +20,9 @@ use super::{
     Scope, TraceOptions,
     code::{Files, MappedFile},
     control::{Control, Request},
-    notes::{Journal, Note, Origin},
+    notes::{Journal, Note, Origin, RawStack},
     probes::{self, Probes},
+    python,
     scope::Census,
     tracee::Tracee,
     walk::{Rules, Walk},
@@ -135,6 +136,8 @@ impl Engine {
                     tracee.stack_pages.entry(page.stack).or_default().push(page);
                 }
             }
+            Event::PythonCode(code) => self.on_python_code(&code),
+            Event::PythonWalk(mut walk) => self.on_python_walk(&mut walk),
             Event::Stack(head, frames) => self.on_stack(&head, &frames),
         }
     }
@@ -180,6 +183,7 @@ impl Engine {
             self.probes.attach_all(&child, &self.books, &mut self.journal);
         }
         self.begin(child, Origin::Fork { parent_threads: started.threads });
+        self.inherit_python(&started.identity);
     }
 
     fn on_exec(&mut self, started: &Started) {
@@ -246,7 +250,8 @@ impl Engine {
                     size: Some(mapped.file_size),
                     path,
                 };
-                if let Some((file, _bias)) = tracee.map_file(&mut self.files, &file) {
+                if let Some((file, bias)) = tracee.map_file(&mut self.files, &file) {
+                    python::look_in(tracee, &file, bias, &self.books, &mut self.journal);
                     self.probes.attach(tracee, &file, &self.books, &mut self.journal);
                 }
             }
@@ -268,6 +273,9 @@ impl Engine {
             ) != 0
         });
         tracee.map_all(&mut self.files, &mappings);
+        for (file, bias) in Arc::clone(&tracee.space).files() {
+            python::look_in(tracee, file, bias, &self.books, &mut self.journal);
+        }
         self.rules.reconsider(&self.books, tracee.space_id);
         self.probes.attach_all(tracee, &self.books, &mut self.journal);
     }
@@ -276,6 +284,7 @@ impl Engine {
         let id = head.header.process;
         let Some(tracee) = self.tracees.get_mut(&id) else { return };
         let pages = tracee.stack_pages.remove(&head.stack).unwrap_or_default();
+        let python = tracee.python_stacks.remove(&head.stack);
         let walk = Walk { head, frames, pages: &pages };
         let (mut stack, has_strayed) =
             walk.finish(&tracee.space, head.space == tracee.space_id, &mut self.rules, &self.books);
@@ -289,7 +298,7 @@ impl Engine {
                 &self.books,
             );
         }
-        self.journal.note(id, Note::Stack(head.stack, stack));
+        self.journal.note(id, Note::Stack(head.stack, RawStack { python, ..stack }));
     }
 
     /// The kernel's record of an image, while it runs.

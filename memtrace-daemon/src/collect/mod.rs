@@ -13,6 +13,7 @@ mod naming;
 mod notes;
 mod page_checks;
 mod probes;
+mod python;
 mod scope;
 mod shares;
 mod snapshots;

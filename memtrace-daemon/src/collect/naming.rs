@@ -1,16 +1,20 @@
 //! From raw stacks to named ones, with one allocation for each distinct frame and stack.
 
-use std::sync::{Arc, Weak};
+use std::{
+    borrow::Borrow,
+    sync::{Arc, Weak},
+};
 
 use memtrace_common::unwind::mix;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     code::{CodeFile, FileId},
-    notes::{Code, RawStack},
+    notes::{Code, RawFrame, RawStack},
 };
 use crate::{
     model::{Frame, Language, Role, Stack},
+    python::{Merged, NativePlace},
     symbols::{Detail, FileSymbols, PerfMap},
 };
 
@@ -20,7 +24,8 @@ const UNREADABLE: &str = "[unreadable file]";
 pub struct Namer {
     detail: Detail,
     files: FxHashMap<FileId, (Weak<CodeFile>, FileSymbols)>,
-    markers: FxHashSet<Arc<Frame>>,
+    /// Markers and Python frames.
+    shared_frames: FxHashSet<Arc<Frame>>,
     stacks: FxHashMap<u64, Vec<Stack>>,
     /// How many stacks were in use at the last sweep.
     kept: usize,
@@ -31,7 +36,7 @@ impl Namer {
         Self {
             detail,
             files: FxHashMap::default(),
-            markers: FxHashSet::default(),
+            shared_frames: FxHashSet::default(),
             stacks: FxHashMap::default(),
             kept: 0,
         }
@@ -40,34 +45,49 @@ impl Namer {
     pub fn name(&mut self, raw: &RawStack, mut perf_map: Option<&mut PerfMap>) -> Stack {
         let mut frames = Vec::with_capacity(raw.frames.len() + 1);
         frames.extend(raw.marker.map(|name| self.shared(Frame::marker(name))));
-        for frame in raw.frames.iter().rev() {
-            match &frame.code {
-                Code::File(file, address) => {
-                    let new = || (Weak::new(), FileSymbols::new(self.detail));
-                    let (known, symbols) = self.files.entry(file.id).or_insert_with(new);
-                    if known.strong_count() == 0 {
-                        // Its descriptor's number may have gone to another file since.
-                        (*known, *symbols) = (Arc::downgrade(file), FileSymbols::new(self.detail));
-                    }
-                    frames.extend_from_slice(symbols.frames(
-                        &file.binary,
-                        &file.unwinder,
-                        *address,
-                    ));
+        let order = match &raw.python {
+            Some(python) => python.interleave(&raw.frames.iter().map(place).collect::<Vec<_>>()),
+            None => (0..raw.frames.len()).map(Merged::Native).collect(),
+        };
+        for merged in order.into_iter().rev() {
+            match merged {
+                Merged::Native(index) => {
+                    self.add_native(&raw.frames[index].code, perf_map.as_deref_mut(), &mut frames)
                 }
-                Code::Jit(address) => {
-                    let named = perf_map.as_mut().and_then(|map| map.frame(*address));
-                    let unnamed = || Frame {
-                        language: Language::Jit,
-                        role: Role::Application,
-                        ..Frame::marker(UNNAMED_JIT)
-                    };
-                    frames.push(named.unwrap_or_else(|| self.shared(unnamed())));
-                }
-                Code::Unreadable => frames.push(self.shared(Frame::marker(UNREADABLE))),
+                Merged::Named(frame) => frames.push(self.shared(frame)),
             }
         }
         self.intern(frames)
+    }
+
+    fn add_native(
+        &mut self,
+        code: &Code,
+        perf_map: Option<&mut PerfMap>,
+        frames: &mut Vec<Arc<Frame>>,
+    ) {
+        match code {
+            Code::File(file, address) => {
+                let new = || FileSymbols::new(self.detail, file.interpreter().cloned());
+                let (known, symbols) =
+                    self.files.entry(file.id).or_insert_with(|| (Weak::new(), new()));
+                if known.strong_count() == 0 {
+                    // Its descriptor's number may have gone to another file since.
+                    (*known, *symbols) = (Arc::downgrade(file), new());
+                }
+                frames.extend_from_slice(symbols.frames(&file.binary, &file.unwinder, *address));
+            }
+            Code::Jit(address) => {
+                let named = perf_map.and_then(|map| map.frame(*address));
+                let unnamed = || Frame {
+                    language: Language::Jit,
+                    role: Role::Application,
+                    ..Frame::marker(UNNAMED_JIT)
+                };
+                frames.push(named.unwrap_or_else(|| self.shared(unnamed())));
+            }
+            Code::Unreadable => frames.push(self.shared(Frame::marker(UNREADABLE))),
+        }
     }
 
     /// A stack of memtrace's own frames.
@@ -76,10 +96,10 @@ impl Namer {
         self.intern(frames)
     }
 
-    fn shared(&mut self, frame: Frame) -> Arc<Frame> {
-        self.markers.get(&frame).cloned().unwrap_or_else(|| {
-            let frame = Arc::new(frame);
-            self.markers.insert(Arc::clone(&frame));
+    fn shared(&mut self, frame: impl Borrow<Frame> + Into<Arc<Frame>>) -> Arc<Frame> {
+        self.shared_frames.get(frame.borrow()).cloned().unwrap_or_else(|| {
+            let frame = frame.into();
+            self.shared_frames.insert(Arc::clone(&frame));
             frame
         })
     }
@@ -105,8 +125,16 @@ impl Namer {
                 alike.retain(|stack| Arc::strong_count(stack) > 1);
                 !alike.is_empty()
             });
-            self.markers.retain(|frame| Arc::strong_count(frame) > 1);
+            self.shared_frames.retain(|frame| Arc::strong_count(frame) > 1);
             self.kept = self.stacks.len();
         }
     }
+}
+
+fn place(frame: &RawFrame) -> NativePlace {
+    let in_interpreter = match &frame.code {
+        Code::File(file, address) => file.interpreter().map(|_| *address),
+        _ => None,
+    };
+    NativePlace { sp: frame.sp, in_interpreter }
 }

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::code::CodeFile;
-use crate::model::{HeapMode, Warning};
+use crate::{
+    model::{HeapMode, Source, Warning},
+    python::PythonStack,
+};
 
 #[derive(Default)]
 pub struct Journal {
@@ -14,6 +17,8 @@ pub struct Journal {
     /// Allocators by the index in their probes' cookies.
     pub allocator_names: Vec<&'static str>,
     pub rules_refused: u64,
+    /// Each process reports each of its Python files once.
+    pub sources: Vec<Source>,
 }
 
 impl Journal {
@@ -24,6 +29,7 @@ impl Journal {
     pub fn take(&mut self) -> Self {
         Self {
             notes: std::mem::take(&mut self.notes),
+            sources: std::mem::take(&mut self.sources),
             allocator_names: self.allocator_names.clone(),
             ..*self
         }
@@ -60,6 +66,7 @@ pub struct RawStack {
     pub frames: Vec<RawFrame>,
     /// Stands at the root if the walk did not reach its thread's start.
     pub marker: Option<&'static str>,
+    pub python: Option<PythonStack>,
 }
 
 pub struct RawFrame {

@@ -32,6 +32,7 @@ use crate::{
     bpf::Target,
     host::{self, clock},
     model::{Memory, PerMemory, Process, Snapshot, Total},
+    python::NewSources,
     symbols::Detail,
 };
 
@@ -50,6 +51,7 @@ pub struct Snapshots {
     control: Control,
     interval: Option<Duration>,
     namer: Namer,
+    sources: NewSources,
     accounts: FxHashMap<u32, Account>,
     /// Kinds that any process so far has had measured.
     measured: PerMemory<bool>,
@@ -73,6 +75,7 @@ impl Snapshots {
             control,
             interval: options.interval,
             namer: Namer::new(if *scope == Scope::Adopted { Detail::Full } else { Detail::Frugal }),
+            sources: NewSources::default(),
             accounts: FxHashMap::default(),
             measured: PerMemory::from_fn(|memory| memory == Memory::Resident),
             past_losses: Default::default(),
@@ -179,7 +182,7 @@ impl Snapshots {
             tree: self.totals(&reading.tree, &processes),
             processes,
             gpus: gpus.devices(),
-            sources: Vec::new(),
+            sources: self.sources.take(),
             lost: lost.map(|(reason, count)| (reason.into(), count)).collect(),
             warnings,
         })
@@ -195,6 +198,7 @@ impl Snapshots {
 
     fn take_notes(&mut self) -> Result<Journal> {
         let mut journal = self.control.ask(Engine::report).context("the engine has stopped")?;
+        journal.sources.drain(..).for_each(|source| self.sources.add(source));
         for (id, note) in journal.notes.drain(..) {
             self.accounts.entry(id).or_default().take_note(note);
         }

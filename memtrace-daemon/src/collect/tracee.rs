@@ -6,7 +6,12 @@ use memtrace_common::{event::StackPage, process::Identity};
 use rustc_hash::FxHashMap;
 
 use super::code::{AddressSpace, CodeFile, Content, Files, MappedFile};
-use crate::{bpf::Target, host, model::HeapMode};
+use crate::{
+    bpf::Target,
+    host,
+    model::HeapMode,
+    python::{PythonProcess, PythonStack},
+};
 
 pub struct Tracee {
     pub identity: Identity,
@@ -24,6 +29,9 @@ pub struct Tracee {
     /// Stack pages that wait for their description, by stack id.
     pub stack_pages: FxHashMap<u64, Vec<Box<StackPage>>>,
     pub maps_read: Option<Instant>,
+    pub python: Option<PythonProcess>,
+    /// Python frames that wait for their native ones, by stack id.
+    pub python_stacks: FxHashMap<u64, PythonStack>,
 }
 
 impl Tracee {
@@ -38,6 +46,8 @@ impl Tracee {
             is_forked: false,
             stack_pages: FxHashMap::default(),
             maps_read: None,
+            python: None,
+            python_stacks: FxHashMap::default(),
         }
     }
 

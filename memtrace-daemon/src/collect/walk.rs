@@ -120,6 +120,6 @@ impl Walk<'_> {
             state::WALKING => Some(marker::TOO_DEEP),
             _ => Some(marker::INCOMPLETE),
         };
-        (RawStack { frames: known, marker }, has_strayed)
+        (RawStack { frames: known, marker, python: None }, has_strayed)
     }
 }

@@ -63,6 +63,8 @@ pub mod marker {
     pub const STACK_LOST: &str = "[stack lost]";
     /// The bytes are right, but the kernel's table of stacks was full.
     pub const STACK_TABLE_FULL: &str = "[stack table full]";
+    /// A Python frame whose code object could not be read.
+    pub const UNREADABLE_FRAME: &str = "[unreadable Python frame]";
     /// What NVML counts for a process beyond the allocations that were traced.
     pub const GPU_UNTRACKED: &str = "[CUDA context and untracked]";
     /// Joins a native thread's frames to the Python line that is inferred to wait for it.

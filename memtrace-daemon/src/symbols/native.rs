@@ -12,6 +12,7 @@ use super::role;
 use crate::{
     binary::{Binary, GoTable, Unwinder},
     model::{Frame, Language, Role},
+    python,
 };
 
 const DEBUG_FILES_BY_BUILD_ID: &str = "/usr/lib/debug/.build-id";
@@ -29,6 +30,8 @@ pub enum Detail {
 pub struct FileSymbols {
     reader: Option<Reader>,
     detail: Detail,
+    /// The interpreter in the file.
+    python: Option<Arc<python::Build>>,
     /// Callers first, as inlining gives several frames for one address.
     by_address: FxHashMap<u64, Box<[Arc<Frame>]>>,
     frames: FxHashSet<Arc<Frame>>,
@@ -41,10 +44,11 @@ struct Reader {
 }
 
 impl FileSymbols {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: Detail, python: Option<Arc<python::Build>>) -> Self {
         Self {
             reader: None,
             detail,
+            python,
             by_address: FxHashMap::default(),
             frames: FxHashSet::default(),
         }
@@ -53,11 +57,14 @@ impl FileSymbols {
     /// `address` is as linked.
     pub fn frames(&mut self, binary: &Binary, unwinder: &Unwinder, address: u64) -> &[Arc<Frame>] {
         if !self.by_address.contains_key(&address) {
-            let named = if binary.is_intact() {
+            let mut named = if binary.is_intact() {
                 self.look_up(binary, unwinder, address)
             } else {
                 vec![unnamed(binary, address)]
             };
+            if let Some(python) = &self.python {
+                named.iter_mut().for_each(|frame| python.claim(frame));
+            }
             let frames = named.into_iter().map(|frame| self.intern(frame)).collect();
             self.by_address.insert(address, frames);
         }
@@ -83,7 +90,9 @@ impl FileSymbols {
         if let Some(found) = GoTable::of(binary).and_then(|table| table.locate(address)) {
             return vec![frame(binary, found.function, found.file.map(str::to_owned), found.line)];
         }
-        let reader = self.reader.get_or_insert_with(|| Reader::open(binary, self.detail));
+        let is_python = self.python.as_ref().is_some_and(|python| python.is_only_python);
+        let reader =
+            self.reader.get_or_insert_with(|| Reader::open(binary, self.detail, is_python));
         while let Some(source) = reader.sources.first() {
             match reader.symbolizer.symbolize_single(source, Input::VirtOffset(address)) {
                 Ok(Symbolized::Sym(symbol)) => return with_inlined(binary, &symbol),
@@ -100,14 +109,15 @@ impl FileSymbols {
 }
 
 impl Reader {
-    fn open(binary: &Binary, detail: Detail) -> Self {
+    fn open(binary: &Binary, detail: Detail, is_python: bool) -> Self {
         let debug_file = debug_file(binary);
         let debug_bytes = match &debug_file {
             Some(path) => fs::metadata(path).map_or(0, |metadata| metadata.len()),
             None => binary.section(".debug_info").map_or(0, |(_, bytes)| bytes.len() as u64),
         };
-        // Lines inside libc explain nothing, and unpacking them takes longer than a short run.
+        // Lines inside libc or Python explain nothing, and unpacking them takes longer than a short run.
         let wants_lines = role::of_library(binary.path()).is_none()
+            && !is_python
             && (detail == Detail::Full || debug_bytes <= FRUGAL_DEBUG_BYTES);
         let sources = debug_file.into_iter().chain([binary.open_path()]).flat_map(|path| {
             let levels = if wants_lines { [true, false].as_slice() } else { &[false] };
