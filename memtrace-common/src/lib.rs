@@ -8,6 +8,7 @@
 
 pub mod books;
 pub mod code_filter;
+pub mod cuda;
 pub mod event;
 pub mod pages;
 pub mod plain;

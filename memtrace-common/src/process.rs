@@ -31,6 +31,8 @@ pub mod flag {
     pub const OOM_KILLED: u64 = 1 << 7;
     /// Its heap and its anonymous mappings are being booked.
     pub const HEAP: u64 = 1 << 8;
+    /// Its calls to the CUDA driver are being booked.
+    pub const CUDA: u64 = 1 << 16;
     /// It ended by calling exec.
     pub const REPLACED: u64 = 1 << 9;
 }
@@ -47,10 +49,11 @@ pub enum Loss {
     ThreadTableFull,
     CallsTooDeep,
     WalkersBusy,
+    GpuTableFull,
 }
 
 impl Loss {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::BlockTableFull,
         Self::StackTableFull,
         Self::EventRingFull,
@@ -60,6 +63,7 @@ impl Loss {
         Self::ThreadTableFull,
         Self::CallsTooDeep,
         Self::WalkersBusy,
+        Self::GpuTableFull,
     ];
 }
 
@@ -119,6 +123,7 @@ plain_struct! {
 
         /// Trapped calls that `allocators` does not count: frees, failures and filtered blocks.
         pub other_hits: Shared,
+        pub cuda_hits: Shared,
         pub allocators: [AllocatorCounts; MAX_ALLOCATORS],
         pub ledgers: [Ledger; KINDS],
         /// In bytes, indexed by [`rss`].

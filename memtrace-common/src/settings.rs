@@ -119,6 +119,8 @@ pub mod command {
     pub const FLAGS: u64 = 3;
     /// Sample interval, smallest block. Zeroes the heap and mapped totals and turns booking on.
     pub const RESTART_HEAP: u64 = 4;
+    /// Zeroes the GPU and pinned totals.
+    pub const RESET_CUDA: u64 = 16;
     /// Thread id.
     pub const ANCHOR: u64 = 5;
     /// Start and end of an executable mapping.

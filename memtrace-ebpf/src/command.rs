@@ -48,6 +48,10 @@ fn run_command(context: *mut c_void) -> u32 {
             resident::renew_peaks(process);
         }
         command::RESTART_HEAP => restart_heap(process, first, second),
+        command::RESET_CUDA => {
+            reset_ledger(process, Kind::Gpu);
+            reset_ledger(process, Kind::Pinned);
+        }
         command::ANCHOR => process.anchor.set(first),
         command::MARK_CODE => _ = code::mark(process, first, second),
         command::SET_RSS if process.rss[rss::ANON].get() == context.arg::<u64>(7) => {
@@ -80,14 +84,18 @@ fn run_command(context: *mut c_void) -> u32 {
     1
 }
 
+#[inline(always)]
+fn reset_ledger(process: &Process, kind: Kind) {
+    let ledger = &process.ledgers[kind as usize];
+    TREE.levels[kind as usize].live.subtract(ledger.level.live.get());
+    ledger.reset();
+}
+
 /// Booking is off, and the daemon has removed the process's blocks, mappings and tallies.
 #[inline(always)]
 fn restart_heap(process: &Process, sample_interval: u64, min_block: u64) {
-    for kind in [Kind::Heap as usize, Kind::Mapped as usize] {
-        let ledger = &process.ledgers[kind];
-        TREE.levels[kind].live.subtract(ledger.level.live.get());
-        ledger.reset();
-    }
+    reset_ledger(process, Kind::Heap);
+    reset_ledger(process, Kind::Mapped);
     for allocator in &process.allocators {
         process.other_hits.add(allocator.allocated.blocks.swap(0));
         allocator.allocated.bytes.set(0);

@@ -17,6 +17,7 @@ use memtrace_common::{
 use crate::{
     calls::THREADS,
     code::{self, CODE},
+    cuda,
     kernel::{self, field, setting},
     maps::{self, PROCESSES, TREE},
     python::PYTHONS,
@@ -94,6 +95,7 @@ fn sched_process_exec(context: RawTracePointContext) -> u32 {
 fn sched_process_exit(context: RawTracePointContext) -> u32 {
     THREADS.remove(&task::thread_key());
     let Some(process) = task::current() else { return 0 };
+    cuda::forget_thread(process);
     let current = kernel::current_task();
     let signal = field!(current, task_signal);
     if field!(signal, signal_live, u32) == 0 {

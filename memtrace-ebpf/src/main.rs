@@ -9,6 +9,9 @@
 mod calls;
 mod code;
 mod command;
+mod cuda;
+mod cuda_contexts;
+mod cuda_objects;
 mod heap;
 mod hold;
 mod kernel;

@@ -1,10 +1,10 @@
 //! The maps that several programs use, and safe access to them. The daemon sets the capacities.
 
-use core::mem;
+use core::{mem, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_AVAIL_DATA},
-    helpers::generated::bpf_ringbuf_output,
+    helpers::generated::{bpf_for_each_map_elem, bpf_ringbuf_output},
     macros::map,
     maps::{HashMap, RingBuf},
 };
@@ -64,6 +64,24 @@ impl<K, V: Plain + 'static> Table<K, V> {
     #[inline(always)]
     pub fn remove(&self, key: &K) -> bool {
         self.0.remove(key).is_ok()
+    }
+
+    /// `visit` may remove the entry that it is given.
+    #[inline(always)]
+    pub fn for_each<F: Fn(&K, &V)>(&self, visit: F) {
+        extern "C" fn call<K, V, F: Fn(&K, &V)>(
+            _: *const u8,
+            key: &K,
+            value: &V,
+            visit: &F,
+        ) -> u64 {
+            visit(key, value);
+            0
+        }
+        let (map, call) = (ptr::from_ref(self), call::<K, V, F> as *const ());
+        // SAFETY: a table is a transparent map definition, `visit` outlives the loop, and `call`
+        // has the signature that the helper expects.
+        unsafe { bpf_for_each_map_elem(map as _, call as _, ptr::from_ref(&visit) as _, 0) };
     }
 
     /// Adds a zeroed entry if there is none.

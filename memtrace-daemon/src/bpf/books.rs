@@ -20,9 +20,10 @@ use memtrace_common::{
 
 use super::{syscall, table::Table};
 
-/// The tables whose keys begin with a process id: those that a restart of the heap books
-/// empties, and the rest.
+/// The tables whose keys begin with a process id: those that a restart of the heap or GPU
+/// books empties, and the rest.
 const HEAP_TABLES: [&str; 2] = ["BLOCKS", "MAPPINGS"];
+const CUDA_TABLES: [&str; 2] = ["CUDA_OBJECTS", "CUDA_THREADS"];
 const OTHER_OWNED_TABLES: [&str; 4] = ["TALLIES", "REGIONS", "CODE", "PYTHONS"];
 
 /// One program image, as commands name it.
@@ -41,6 +42,7 @@ pub struct Books {
     pythons: Table,
     tree: Table,
     heap_tables: Vec<Table>,
+    cuda_tables: Vec<Table>,
     other_owned_tables: Vec<Table>,
 }
 
@@ -56,6 +58,7 @@ impl Books {
             pythons: open(&"PYTHONS")?,
             tree: open(&".data.tree")?,
             heap_tables: HEAP_TABLES.iter().map(open).collect::<Result<_>>()?,
+            cuda_tables: CUDA_TABLES.iter().map(open).collect::<Result<_>>()?,
             other_owned_tables: OTHER_OWNED_TABLES.iter().map(open).collect::<Result<_>>()?,
         })
     }
@@ -120,7 +123,9 @@ impl Books {
 
     /// Removes every trace of ended processes. `ids` is sorted.
     pub fn forget(&self, ids: &[u32]) -> io::Result<()> {
-        for table in self.heap_tables.iter().chain(&self.other_owned_tables) {
+        for table in
+            [&self.heap_tables, &self.cuda_tables, &self.other_owned_tables].into_iter().flatten()
+        {
             purge(table, |key| {
                 u32::read_from(key).is_some_and(|id| ids.binary_search(&id).is_ok())
             })?;
@@ -133,10 +138,19 @@ impl Books {
 
     /// Removes a process's blocks and mappings, with their tallies. Booking must be off.
     pub fn empty_heap(&self, id: u32) -> io::Result<()> {
-        for table in &self.heap_tables {
+        self.empty(id, &self.heap_tables, [Kind::Heap, Kind::Mapped])
+    }
+
+    /// The same for its GPU and pinned memory.
+    pub fn empty_cuda(&self, id: u32) -> io::Result<()> {
+        self.empty(id, &self.cuda_tables, [Kind::Gpu, Kind::Pinned])
+    }
+
+    fn empty(&self, id: u32, tables: &[Table], kinds: [Kind; 2]) -> io::Result<()> {
+        for table in tables {
             purge(table, |key| u32::read_from(key) == Some(id))?;
         }
-        let kinds = [Kind::Heap as u32, Kind::Mapped as u32];
+        let kinds = kinds.map(|kind| kind as u32);
         purge(&self.tallies, |key| {
             TallyKey::read_from(key)
                 .is_some_and(|key| key.process == id && kinds.contains(&key.kind))

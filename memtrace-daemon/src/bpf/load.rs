@@ -32,6 +32,9 @@ const TRACEPOINTS: [(&str, &[&str]); 7] = [
 /// Scratch slots, at the least: one for each CPU and for each program preempted in a walk.
 const MIN_WALKERS: usize = 128;
 
+/// GPU blocks are large and few, so their table is this much smaller than the heap's.
+const BLOCKS_PER_GPU_BLOCK: u32 = 8;
+
 pub struct Setup {
     /// Loading fills in the kernel's offsets and whatever follows from the capacities.
     pub settings: Settings,
@@ -74,6 +77,8 @@ impl Kernel {
             ("CODE", capacities.processes),
             ("PYTHONS", capacities.processes),
             ("THREADS", capacities.threads),
+            ("CUDA_THREADS", capacities.threads),
+            ("CUDA_OBJECTS", capacities.blocks.div_ceil(BLOCKS_PER_GPU_BLOCK)),
             ("TALLIES", capacities.stacks),
             ("BLOCKS", capacities.blocks),
             ("REGIONS", capacities.regions),

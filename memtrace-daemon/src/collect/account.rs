@@ -40,6 +40,7 @@ pub struct Account {
     pub checked_excess: u64,
     heap: Option<(HeapMode, Timestamp)>,
     heap_until: Option<Timestamp>,
+    is_cuda_booked: bool,
     /// Whether each has slow paths, by index.
     allocators: BTreeMap<usize, bool>,
     warnings: Vec<Warning>,
@@ -79,6 +80,7 @@ impl Account {
                 (self.heap, self.heap_until) = (Some((mode, since)), None)
             }
             Note::HeapFrozen(until) => self.heap_until = Some(until),
+            Note::Cuda { is_booked } => self.is_cuda_booked = is_booked,
             Note::Allocator { index, has_slow_paths } => {
                 *self.allocators.entry(index).or_default() |= has_slow_paths
             }
@@ -234,7 +236,7 @@ impl Account {
         let is_measured = match memory {
             Memory::Resident => true,
             Memory::Heap | Memory::Mapped => self.heap.is_some(),
-            Memory::Gpu | Memory::Pinned => own_tallies.clone().next().is_some(),
+            Memory::Gpu | Memory::Pinned => self.is_cuda_booked,
         };
         if !is_measured {
             return None;

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::notes::Code;
 use crate::{
-    binary::{Binary, ProbePlan, Unwinder},
+    binary::{Binary, CudaProbe, ProbePlan, Unwinder},
     python,
 };
 
@@ -45,6 +45,7 @@ pub struct CodeFile {
     pub python: anyhow::Result<Option<Arc<python::Build>>>,
     /// For all blocks, and for large ones only.
     pub plans: [OnceLock<ProbePlan>; 2],
+    pub cuda_plan: OnceLock<Option<Vec<CudaProbe>>>,
 }
 
 impl CodeFile {
@@ -114,6 +115,7 @@ impl Files {
             binary,
             unwinder: Unwinder::default(),
             plans: Default::default(),
+            cuda_plan: OnceLock::new(),
         });
         self.open.insert(id, (Arc::clone(&file), Instant::now()));
         Some(file)

@@ -94,6 +94,20 @@ impl Control {
         self.ask(hits_of).unwrap_or_default()
     }
 
+    /// Off discards the GPU and pinned books, and on starts them afresh.
+    pub fn set_cuda(&self, id: ProcessId, on: bool) {
+        self.ask(move |engine| engine.set_cuda(id.0, on));
+    }
+
+    /// The CUDA calls trapped so far in each process that has probes for them.
+    pub fn cuda_hits(&self) -> Vec<(ProcessId, u64)> {
+        let hits = |engine: &mut Engine| {
+            let records = engine.probes.cuda_pids().filter_map(|pid| engine.books.running(pid));
+            records.map(|record| (ProcessId(record.identity.id), record.cuda_hits.get())).collect()
+        };
+        self.ask(hits).unwrap_or_default()
+    }
+
     /// Ends a process's books, and leaves it alone until it calls exec or is adopted again.
     pub fn ignore(&self, id: ProcessId) {
         self.ask(move |engine| engine.ignore(id.0));
@@ -125,5 +139,6 @@ impl Control {
 
 pub(super) fn probe_hits(record: &Process) -> u64 {
     record.other_hits.get()
+        + record.cuda_hits.get()
         + record.allocators.iter().map(|counts| counts.allocated.blocks.get()).sum::<u64>()
 }

@@ -315,7 +315,7 @@ impl Engine {
         // The books close before the probes go and open after they are on, so that every
         // recorded block's free is seen.
         self.books.change_flags(tracee.target(), 0, flag::HEAP);
-        self.probes.detach(tracee.identity.pid);
+        self.probes.detach_allocators(tracee.identity.pid);
         tracee.heap = mode;
         if mode == HeapMode::Off {
             self.journal.note(id, Note::HeapFrozen(Timestamp::now()));
@@ -327,6 +327,12 @@ impl Engine {
         self.probes.attach_all(tracee, &self.books, &mut self.journal);
         self.books.command(command::RESTART_HEAP, tracee.target(), &probes::kernel_limits(mode));
         self.journal.note(id, Note::HeapOpened(mode, Timestamp::now()));
+    }
+
+    pub(super) fn set_cuda(&mut self, id: u32, on: bool) {
+        if let Some(tracee) = self.tracees.get_mut(&id) {
+            self.probes.set_cuda(tracee, on, &self.books, &mut self.journal);
+        }
     }
 
     /// Hands over the journal, and lets go of what no running process needs.
@@ -343,7 +349,8 @@ impl Engine {
     pub(super) fn wind_down(&mut self) {
         self.default_heap = HeapMode::Off;
         for tracee in self.tracees.values_mut() {
-            self.books.change_flags(tracee.target(), 0, flag::HEAP | flag::HOLD);
+            self.books.change_flags(tracee.target(), 0, flag::HEAP | flag::CUDA | flag::HOLD);
+            tracee.wants_cuda = false;
             tracee.heap = HeapMode::Off;
         }
         self.probes.detach_all();

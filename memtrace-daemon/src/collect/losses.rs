@@ -57,6 +57,12 @@ fn explain(loss: Loss) -> (&'static str, Option<Memory>, &'static str) {
             Some(Memory::Heap),
             "Allocator calls interrupted each other too deeply, and the innermost are missing.",
         ),
+        Loss::GpuTableFull => (
+            "gpu_table_full",
+            None,
+            "A table of CUDA blocks or threads was full, so some GPU and pinned memory is missing. \
+             Raise --max-blocks or --max-threads.",
+        ),
         Loss::WalkersBusy => (
             "walkers_busy",
             None,

@@ -52,6 +52,9 @@ pub enum Note {
     Thread(u32),
     HeapOpened(HeapMode, Timestamp),
     HeapFrozen(Timestamp),
+    Cuda {
+        is_booked: bool,
+    },
     Allocator {
         index: usize,
         has_slow_paths: bool,

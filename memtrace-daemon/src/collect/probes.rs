@@ -1,5 +1,7 @@
 //! Which allocator probes are on which process.
 
+mod cuda;
+
 use std::collections::hash_map::Entry;
 
 use anyhow::Result;
@@ -41,11 +43,19 @@ pub struct Probes {
     everyone: Option<HeapMode>,
     /// By pid and file. They stay across an exec, since the new image mostly maps the same libc.
     links: FxHashMap<u32, FxHashMap<FileId, Vec<Link>>>,
+    cuda_links: FxHashMap<u32, FxHashMap<FileId, Vec<Link>>>,
 }
 
 impl Probes {
     pub fn new(uprobes: Uprobes, prefixes: Vec<String>, everyone: Option<HeapMode>) -> Self {
-        Self { uprobes, closer: Closer::default(), prefixes, everyone, links: FxHashMap::default() }
+        Self {
+            uprobes,
+            closer: Closer::default(),
+            prefixes,
+            everyone,
+            links: FxHashMap::default(),
+            cuda_links: FxHashMap::default(),
+        }
     }
 
     /// Probes the allocators in all of a process's files.
@@ -63,6 +73,7 @@ impl Probes {
         books: &Books,
         journal: &mut Journal,
     ) {
+        self.attach_cuda(tracee, file, books, journal);
         if tracee.heap == HeapMode::Off || !file.binary.is_intact() {
             return;
         }
@@ -125,11 +136,16 @@ impl Probes {
         self.close(links);
     }
 
+    pub fn detach_allocators(&mut self, pid: u32) {
+        self.closer
+            .close(self.links.remove(&pid).into_iter().flatten().flat_map(|(_, links)| links));
+    }
+
     /// Forgets a process's links, but leaves them on until they are passed to [`Self::close`].
     pub fn set_aside(&mut self, pid: u32) -> Vec<Link> {
-        self.links
-            .remove(&pid)
+        [self.links.remove(&pid), self.cuda_links.remove(&pid)]
             .into_iter()
+            .flatten()
             .flat_map(|files| files.into_values())
             .flatten()
             .collect()
@@ -147,7 +163,13 @@ impl Probes {
     }
 
     pub fn detach_all(&mut self) {
-        self.closer.close(self.links.drain().flat_map(|(_, files)| files.into_values()).flatten());
+        self.closer.close(
+            self.links
+                .drain()
+                .chain(self.cuda_links.drain())
+                .flat_map(|(_, files)| files.into_values())
+                .flatten(),
+        );
     }
 
     pub fn into_closer(mut self) -> Closer {

@@ -22,6 +22,8 @@ pub struct Tracee {
     /// Shared with its forks until one of them maps code.
     pub space: Arc<AddressSpace>,
     pub heap: HeapMode,
+    /// Its CUDA driver is to be probed, if it has one.
+    pub wants_cuda: bool,
     /// It waits for its probes, so they miss nothing.
     pub is_held: bool,
     /// Whether the tree counts only the pages that it has touched itself.
@@ -42,6 +44,7 @@ impl Tracee {
             space_id,
             space: Arc::default(),
             heap,
+            wants_cuda: true,
             is_held: false,
             is_forked: false,
             stack_pages: FxHashMap::default(),
