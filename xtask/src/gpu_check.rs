@@ -7,7 +7,7 @@ use std::{env, fmt, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use memtrace_tests::setup::{self, output_of};
-use memtrace_tests::{Build, Child, MIB, Metrics, Tracing, binary, http, start_run};
+use memtrace_tests::{Build, Child, MIB, Metrics, Tracing, binary, http, start_run, without_sudo};
 use nix::unistd::geteuid;
 
 use crate::cases::{build_memtrace, privileged};
@@ -168,7 +168,7 @@ fn check_pid_namespace(workload: &Path, tally: &mut Tally) -> Result<()> {
     let mut command = Command::new("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "--kill-child"]).arg(binary());
     command.arg("run").args(SERVING).arg("-o").arg(&folder).arg("--").arg(workload);
-    let mut child = Child::spawn(command.env_remove("SUDO_UID"));
+    let mut child = Child::spawn(without_sudo(&mut command));
     let pid = child.expect("pid");
     child.expect("step context");
     let address = child.find_in_stderr("memtrace: listening on").parse()?;

@@ -139,7 +139,8 @@ impl Snapshots {
         for (id, record) in &reading.records {
             let end = record.end_time.get();
             lost.iter_mut().zip(&record.lost).for_each(|(sum, count)| *sum += count.get());
-            if end != 0 && !is_last && gpus.awaits_record(clock::at(end)) {
+            let can_wait = !is_last && !record.has(flag::OOM_KILLED);
+            if end != 0 && can_wait && gpus.awaits_record(clock::at(end)) {
                 continue;
             }
             if record.identity.exec_index != BEFORE_FIRST_EXEC {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use crate::{binary::is_allocator_function, model::Role};
 
-const ALLOCATOR_LIBRARIES: [&str; 3] = ["libjemalloc", "libmimalloc", "libtcmalloc"];
+const ALLOCATOR_LIBRARIES: [&str; 5] =
+    ["libjemalloc", "libmimalloc", "libtcmalloc", "libcuda.so", "libcudart"];
 const STANDARD_LIBRARIES: [&str; 13] = [
     "libc.so",
     "libc-2.",
@@ -79,7 +80,7 @@ pub fn of_library(path: &Path) -> Option<Role> {
 }
 
 pub fn of_function(name: &str, source: Option<&str>, library: Option<Role>) -> Role {
-    if is_allocator_function(name) {
+    if is_allocator_function(name) || is_cuda_runtime(name) {
         return Role::Allocator;
     }
     let is_standard_source = |path: &str| STANDARD_SOURCES.iter().any(|part| path.contains(part));
@@ -88,6 +89,14 @@ pub fn of_function(name: &str, source: Option<&str>, library: Option<Role>) -> R
     } else {
         Role::Application
     })
+}
+
+/// Where the CUDA runtime is linked in: its internals, and the calls that allocate.
+fn is_cuda_runtime(name: &str) -> bool {
+    let name = name.strip_prefix("cudaError ").unwrap_or(name);
+    ["libcudart_static_", "__cudart", "cudart::", "cudaMalloc", "cudaHostAlloc", "cudaHostRegister"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 fn is_standard_name(name: &str) -> bool {
@@ -120,6 +129,7 @@ mod tests {
             ("void std::vector<int>::_M_realloc_insert<int>(int&&)", Role::Standard),
             ("load(std::string const&)", Role::Application),
             ("runtime.mallocgc", Role::Standard),
+            ("cudaMallocAsync_ptsz", Role::Allocator),
             ("main.leak", Role::Application),
         ] {
             assert_eq!(of_function(name, None, None), role, "{name}");

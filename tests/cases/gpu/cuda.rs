@@ -1,10 +1,10 @@
 //! Device and pinned memory by stack. The sizes are those in `tests/workloads/gpu`.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use memtrace_tests::*;
 
-use super::{CONTEXT_BYTES, Machine, await_series, scene};
+use super::{CONTEXT_BYTES, Machine, await_series, await_warning, live_report, scene};
 
 const UNTRACKED: &str = "[CUDA context and untracked]";
 const ONE_GPU: &str = "gpu GPU-a 85899345920 0 0 on";
@@ -94,9 +94,7 @@ fn the_daemon_probes_a_running_program_and_shows_older_memory_as_untracked() {
     };
     // The kind is reported from the moment that its probes are live.
     eventually("the probes", || {
-        let page = http::get(daemon.address, "/report?format=json").text();
-        let report: serde_json::Value = serde_json::from_str(&page).ok()?;
-        report["processes"][0]["pinned"].is_object().then_some(())
+        live_report(&daemon)["processes"][0]["pinned"].as_object().cloned()
     });
     for _ in 0..2 {
         program.send("");
@@ -110,8 +108,28 @@ fn the_daemon_probes_a_running_program_and_shows_older_memory_as_untracked() {
     }
     let total = Some(CONTEXT_BYTES + 192 * MIB);
     await_series(|| daemon.metrics(), "memtrace_gpu_process_bytes", &[("pid", &pid)], total);
-    let page = http::get(daemon.address, "/report?format=folded&memory=gpu").success().text();
+    let page = http::get(daemon.address(), "/report?format=folded&memory=gpu").success().text();
     Folded::parse(&page).assert_under(&[UNTRACKED], CONTEXT_BYTES + 64 * MIB);
+}
+
+#[test]
+fn the_daemon_takes_the_probes_off_a_process_that_overspends_its_budget() {
+    let cgroup = Cgroup::create();
+    let program = Child::spawn_ready(cgroup.enter(&mut scene("busy")));
+    let daemon = Machine::new("").daemon(&cgroup, &["--heap", "off"]);
+    await_warning(&daemon, &["CUDA driver too often"]);
+    assert!(live_report(&daemon)["processes"][0]["gpu_traced"].is_null());
+    program.wait().success();
+}
+
+#[test]
+fn a_full_table_is_counted_and_loses_no_allocated_byte() {
+    let capture = run(&["--no-heap", "--max-blocks", "32"], &scene("kinds"));
+    capture.folded("gpu", "allocated").assert_under(&["pool_ptsz"], 2 * 6_000_011);
+    capture.folded("gpu", "live").assert_under(&["pool_ptsz"], 0);
+    let report = capture.json();
+    assert!(report["lost"]["gpu_table_full"].as_u64() > Some(0), "{report:#}");
+    assert!(report["warnings"].to_string().contains("--max-blocks"), "{report:#}");
 }
 
 #[test]
@@ -127,9 +145,9 @@ fn a_python_script_gets_heap_device_and_pinned_memory_on_their_lines() {
     let total = CONTEXT_BYTES + 512 * MIB;
 
     let machine = Machine::new(ONE_GPU);
-    let mut python = Command::new(python(&[]));
+    let mut python = CPython::debian().script("gpu/three_lines.py");
     let options = ["--exact", "--interval", "100ms", "--listen", "127.0.0.1:0"];
-    let tracing = start_run(&options, machine.host(python.arg(&script)));
+    let tracing = start_run(&options, machine.host(&mut python));
     await_series(|| tracing.metrics(), "memtrace_gpu_process_bytes", &[], Some(total));
     let capture = tracing.wait().success();
 

@@ -48,27 +48,26 @@ impl Machine {
         command.env("STAND_IN_GPU", self.folder.path())
     }
 
-    /// A daemon with quick snapshots. Its folder is the machine's own.
-    fn daemon(&self, cgroup: &Cgroup, options: &[&str]) -> Daemon {
-        let mut command = memtrace(&["daemon", "--listen", "127.0.0.1:0", "--interval", "200ms"]);
-        command.arg("--state-dir").arg(self.folder.path().join("state"));
-        command.arg("--cgroup").arg(cgroup.path()).args(options);
-        let child = Child::spawn(self.host(&mut command));
-        child.find_in_stderr("memtrace: tracing");
-        let address = child.find_in_stderr("memtrace: listening on");
-        Daemon { address: address.split(' ').next().unwrap().parse().unwrap(), child }
+    fn daemon(&self, cgroup: &Cgroup, options: &[&str]) -> Tracing {
+        daemon_with(cgroup, |command| {
+            self.host(command.args(["--interval", "200ms"]).args(options))
+        })
     }
 }
 
-struct Daemon {
-    child: Child,
-    address: std::net::SocketAddr,
+/// The JSON report of a running memtrace.
+fn live_report(tracing: &Tracing) -> serde_json::Value {
+    let page = http::get(tracing.address(), "/report?format=json").text();
+    serde_json::from_str(&page).unwrap_or_default()
 }
 
-impl Daemon {
-    fn metrics(&self) -> Metrics {
-        Metrics::parse(&http::get(self.address, "/metrics").success().text())
-    }
+#[track_caller]
+fn await_warning(tracing: &Tracing, words: &[&str]) {
+    eventually(&format!("a warning with {words:?}"), || {
+        let report = live_report(tracing);
+        let mut warnings = report["warnings"].as_array()?.iter().filter_map(|text| text.as_str());
+        warnings.any(|text| words.iter().all(|word| text.contains(word))).then_some(())
+    });
 }
 
 fn libcuda() -> PathBuf {

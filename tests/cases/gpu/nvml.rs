@@ -9,7 +9,7 @@ use std::{
 use memtrace_tests::*;
 use nix::sys::signal::Signal;
 
-use super::{CONTEXT_BYTES, Machine, await_series, scene};
+use super::{CONTEXT_BYTES, Machine, await_series, await_warning, scene};
 
 const PROCESS: &str = "memtrace_gpu_process_bytes";
 const USED: &str = "memtrace_gpu_device_used_bytes";
@@ -51,23 +51,13 @@ impl Scene {
         await_series(|| self.tracing.metrics(), PROCESS, &[("pid", &self.pid), ("gpu", gpu)], bytes)
     }
 
-    #[track_caller]
-    fn await_warning(&self, words: &[&str]) {
-        eventually(&format!("a warning with {words:?}"), || {
-            let page = http::get(self.tracing.address(), "/report?format=json").text();
-            let report: serde_json::Value = serde_json::from_str(&page).ok()?;
-            let mut warnings = report["warnings"].as_array()?.iter().filter_map(|w| w.as_str());
-            warnings.any(|text| words.iter().all(|word| text.contains(word))).then_some(())
-        });
-    }
-
     /// Checks that a fault of GPU-a is told, leaves GPU-b alone, and ends without a restart.
     #[track_caller]
     fn check_fault_of_one_gpu(fault: &str, words: &[&str]) {
         let scene = Self::start(TWO_GPUS);
         scene.await_process("GPU-a", Some(1000));
         scene.script(&format!("{TWO_GPUS}\n{fault}"));
-        scene.await_warning(words);
+        await_warning(&scene.tracing, words);
         let metrics = scene.await_process("GPU-a", None);
         assert_eq!(device(&metrics, "GPU-a"), [None; 4]);
         scene.script(&format!("{}\n{fault}", TWO_GPUS.replace("2000", "2500")));
@@ -202,14 +192,14 @@ fn a_gpu_that_drops_out_of_the_list_does_not_lend_its_name_to_the_next() {
     let scene = Scene::start(TWO_GPUS);
     scene.await_process("GPU-a", Some(1000));
     scene.script("gpu GPU-b 8000 3000 200 on\nprocess GPU-b compute PID 2100");
-    scene.await_warning(&["GPU-a", "no longer listed"]);
+    await_warning(&scene.tracing, &["GPU-a", "no longer listed"]);
     assert_eq!(scene.await_process("GPU-b", Some(2100)).sum(PROCESS, &[]), Some(2100.0));
 }
 
 #[test]
 fn a_driver_mismatch_is_named_and_ends_by_itself() {
     let scene = Scene::start(&format!("{TWO_GPUS}\nfail Init * 18"));
-    scene.await_warning(&["differ in version", "reboot"]);
+    await_warning(&scene.tracing, &["differ in version", "reboot"]);
     await_series(|| scene.tracing.metrics(), USED, &[], None);
     scene.script(TWO_GPUS);
     scene.await_process("GPU-a", Some(1000));
@@ -221,7 +211,7 @@ fn a_run_ends_with_its_reports_while_nvml_hangs() {
     let capture = run(&["--no-heap"], machine.host(&mut Command::new("true")));
     let report = capture.json();
     assert!(report["warnings"].to_string().contains("NVML does not answer"), "{report:#}");
-    assert!(report["peak"]["resident_bytes"].as_u64() > Some(0));
+    assert!(capture.process("true")["gpu"]["peak_bytes"].is_null());
 }
 
 #[test]
@@ -256,7 +246,10 @@ fn the_record_of_a_pids_last_owner_is_not_taken_for_the_present_one() {
 fn accounting_that_is_off_is_explained_and_left_off() {
     let script = TWO_GPUS.replace(" on", " off");
     let scene = Scene::start(&script);
-    scene.await_warning(&["between two polls", "sudo nvidia-smi --accounting-mode=1", "reboot"]);
+    await_warning(
+        &scene.tracing,
+        &["between two polls", "sudo nvidia-smi --accounting-mode=1", "reboot"],
+    );
     scene.await_process("GPU-a", Some(1000));
     scene.script(&script.replace("1000", "400"));
     scene.await_process("GPU-a", Some(400));
@@ -286,7 +279,7 @@ fn the_hosts_pids_are_not_matched_inside_a_pid_namespace() {
         let mut command = Command::new("unshare");
         command.args(["--pid", "--fork", "--mount-proc", "--kill-child"]).arg(binary());
         command.args(["run", "--no-heap", "--interval", "100ms", "--listen", "127.0.0.1:0", "-o"]);
-        command.arg(&folder).args(["--", "sh", "-c", claim]).env_remove("SUDO_UID");
+        without_sudo(command.arg(&folder).args(["--", "sh", "-c", claim]));
         let child = Child::spawn_ready(machine.host(&mut command));
         let address = child.find_in_stderr("memtrace: listening on").parse().unwrap();
         let scrape = || Metrics::parse(&http::get(address, "/metrics").text());
@@ -311,7 +304,7 @@ fn a_reload_releases_the_library_and_can_switch_it_off() {
     let daemon = machine.daemon(&cgroup, &["--config", config.to_str().unwrap()]);
     let reload = |text| {
         fs::write(&config, text).unwrap();
-        daemon.child.signal(Signal::SIGHUP);
+        daemon.signal(Signal::SIGHUP);
     };
     await_series(|| daemon.metrics(), USED, &[], Some(5000));
 
@@ -322,7 +315,7 @@ fn a_reload_releases_the_library_and_can_switch_it_off() {
     reload("nvml = false");
     await_series(|| daemon.metrics(), USED, &[], None);
     eventually("the library to be unloaded", || {
-        let maps = fs::read_to_string(format!("/proc/{}/maps", daemon.child.pid())).unwrap();
+        let maps = fs::read_to_string(format!("/proc/{}/maps", daemon.pid())).unwrap();
         (!maps.contains("libnvidia-ml")).then_some(())
     });
 

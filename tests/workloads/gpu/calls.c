@@ -4,6 +4,7 @@
 #include "cuda.h"
 #include "handshake.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -234,6 +235,15 @@ static void stepped(void) {
     }
 }
 
+// Calls the driver without a pause, until its input ends.
+static void busy(void) {
+    CUcontext context = use_device(0);
+    say("ready");
+    for (struct pollfd input = {.events = POLLIN}; poll(&input, 1, 0) == 0;)
+        for (int call = 0; call < 1000; call++)
+            CHECK(cuCtxSetCurrent(context));
+}
+
 // Ends far sooner than a poll comes.
 static void spike(void) {
     CUdeviceptr p;
@@ -247,7 +257,8 @@ int main(int count, char **arguments) {
         const char *name;
         void (*run)(void);
     } scenes[] = {{"kinds", kinds},     {"virtual", virtual_memory}, {"contexts", contexts},
-                  {"threads", threads}, {"stepped", stepped},        {"spike", spike}};
+                  {"threads", threads}, {"stepped", stepped},        {"spike", spike},
+                  {"busy", busy}};
     CHECK(cuInit(0));
     for (size_t index = 0; count == 2 && index < sizeof scenes / sizeof *scenes; index++)
         if (strcmp(arguments[1], scenes[index].name) == 0) {

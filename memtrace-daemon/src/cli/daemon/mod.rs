@@ -1,5 +1,6 @@
 //! `memtrace daemon`.
 
+mod cuda_watch;
 mod gauges;
 mod probing;
 mod service;
@@ -138,7 +139,7 @@ fn serve(service: &mut Service, events: &Receiver<Event>, announce: impl FnOnce(
     let (mut last_snapshot, mut last_fed) = (Instant::now(), Instant::now());
     let mut announce = Some(announce);
     loop {
-        let wait = service.watch_probes().unwrap_or(LONGEST_WAIT).min(feed_interval);
+        let wait = service.watch_probes().min(LONGEST_WAIT).min(feed_interval);
         match events.recv_timeout(wait) {
             Ok(Event::Snapshot(snapshot)) => {
                 service.take(snapshot);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{Args, gauges::Gauges, probing::Probing};
+use super::{Args, cuda_watch::CudaWatch, gauges::Gauges, probing::Probing, trap_cost};
 use crate::{
     collect::Control,
     config::{Config, HeapPolicy},
@@ -29,6 +29,7 @@ pub struct Service {
     detective: Detective,
     /// `None` until heap probes are first wanted.
     probing: Option<Probing>,
+    cuda: CudaWatch,
     /// As last published.
     status: DaemonStatus,
     hits_of_ended: u64,
@@ -53,6 +54,7 @@ impl Service {
             gauges: Gauges::new(),
             detective: Detective::default(),
             probing: None,
+            cuda: CudaWatch::default(),
             status: DaemonStatus { stalled_after, ..DaemonStatus::default() },
             hits_of_ended: 0,
             logged: FxHashSet::default(),
@@ -80,10 +82,13 @@ impl Service {
         }
     }
 
-    /// Returns how soon to call it again, if there are probes to watch.
-    pub fn watch_probes(&mut self) -> Option<Duration> {
+    /// Returns how soon to call it again.
+    pub fn watch_probes(&mut self) -> Duration {
         let rules = self.budget_rules();
-        self.probing.as_mut()?.watch(&rules)
+        let trap = self.probing.as_ref().map_or(trap_cost::FALLBACK, |probing| probing.trap_cost);
+        let cuda = self.cuda.watch(&self.control, trap, rules.share);
+        let heaps = self.probing.as_mut().and_then(|probing| probing.watch(&rules));
+        heaps.map_or(cuda, |heaps| heaps.min(cuda))
     }
 
     pub fn take(&mut self, snapshot: Arc<Snapshot>) {

@@ -20,7 +20,7 @@ pub const COMMAND: &str = "time-calls";
 const ROUND: Duration = Duration::from_millis(4);
 const ROUNDS: usize = 5;
 /// Dearer than on the machines measured so far, so that the budget errs on the safe side.
-const FALLBACK: Duration = Duration::from_micros(2);
+pub const FALLBACK: Duration = Duration::from_micros(2);
 
 /// Without `mode`, the child keeps the probes that every process gets.
 pub fn measure(control: &Control, mode: Option<HeapMode>) -> Duration {
