@@ -7,13 +7,18 @@
 
 enum { KIB = 1024, MIB = 1024 * KIB, REQUESTS = 400, TICK_MICROSECONDS = 100000 };
 
-#define FILLED(bytes) keep(memset(keep(malloc(bytes)), 1, bytes))
+static inline __attribute__((always_inline)) void *touch(char *block, size_t bytes) {
+    for (size_t offset = 0; offset < bytes; offset += 4 * KIB) {
+        block[offset] = 1;
+    }
+    return keep(block);
+}
 
-NOINLINE static void *load_index(void) { return FILLED(16 * MIB); }
+NOINLINE static void *load_index(void) { return touch(malloc(16 * MIB), 16 * MIB); }
 
-NOINLINE static void *decode_photo(void) { return FILLED(4 * MIB); }
+NOINLINE static void *decode_photo(void) { return touch(malloc(4 * MIB), 4 * MIB); }
 
-NOINLINE static void remember_thumbnail(void) { FILLED(128 * KIB); }
+NOINLINE static void remember_thumbnail(void) { touch(malloc(128 * KIB), 128 * KIB); }
 
 NOINLINE static void handle_request(void) {
     void *pixels = decode_photo();

@@ -52,10 +52,9 @@ fn the_deb_serves_a_leak_and_keeps_config_and_captures_through_upgrade_and_remov
     let first_pid = running_service(&mut guest);
     assert!(!guest.sh("systemctl is-enabled memtrace-gpu-accounting").status.success());
     guest.sh("systemd-run --unit photos photo_server --forever").success();
-    eventually("the leak's flame graph", || {
-        let graph = guest.sh("curl -sf '127.0.0.1:9847/report?format=svg&memory=resident'");
-        graph.stdout.contains("remember_thumbnail").then_some(())
-    });
+    let find_leak = "curl -sf '127.0.0.1:9847/report?format=svg&memory=resident' >/root/graph.svg
+                     grep -q remember_thumbnail /root/graph.svg";
+    eventually("the leak's flame graph", || guest.sh(find_leak).status.success().then_some(()));
 
     guest.sh("systemctl stop photos; sed -i '1i # edited' /etc/memtrace/memtrace.toml").success();
     guest.sh("dpkg -i /root/second.deb").success();
