@@ -24,6 +24,8 @@ pub struct Relay {
     witness: Witness,
     /// The signal by which memtrace was told to stop and has not yet.
     told_to_stop: Option<Signal>,
+    /// A stop was passed on, so the next SIGCONT is too: the command's own may have come first.
+    owes_continue: bool,
     /// The signal that the command is stopped by.
     command_stopped: Option<c_int>,
 }
@@ -40,6 +42,7 @@ impl Relay {
             signals: receive(&signals::relayed())?,
             witness,
             told_to_stop: None,
+            owes_continue: false,
             command_stopped: None,
         };
         Ok((relay, waiting))
@@ -69,7 +72,9 @@ impl Relay {
             // A command that signals its parent must not get the signal back.
             let is_our_own = info.ssi_code <= 0
                 && [getpid(), self.command].contains(&Pid::from_raw(info.ssi_pid.cast_signed()));
-            if !reached_command && !is_our_own {
+            let is_owed = number == libc::SIGCONT && std::mem::take(&mut self.owes_continue);
+            if is_owed || !reached_command && !is_our_own {
+                self.owes_continue |= signals::is_terminal_stop(number);
                 self.forward(&info);
             }
         }
