@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::Write,
     ops::Range,
     os::fd::AsRawFd,
     path::{Path, PathBuf},
@@ -9,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::{
     LittleEndian, elf,
     read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym},
@@ -19,6 +21,8 @@ type Header = elf::FileHeader64<LittleEndian>;
 /// Holds the file open, so it outlives its process, its name and its mount namespace.
 pub struct Binary {
     file: File,
+    /// What `data` maps, if not the file itself.
+    copy: Option<File>,
     path: PathBuf,
     data: Mmap,
     segments: Vec<Segment>,
@@ -44,6 +48,10 @@ pub struct Symbol<'a> {
     pub is_function: bool,
 }
 
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
 impl Binary {
     /// `path` is the name that the target knows the file by, and is only shown.
     pub fn open(file: File, path: PathBuf) -> Result<Self> {
@@ -63,7 +71,22 @@ impl Binary {
                 executable: segment.p_flags(LittleEndian) & elf::PF_X != 0,
             })
             .collect();
-        Ok(Self { file, path, data, segments })
+        Ok(Self { file, copy: None, path, data, segments })
+    }
+
+    /// Reads from a private copy from now on, which outlasts any change to the file.
+    pub fn keep_copy(&mut self) -> Result<()> {
+        let mut copy = File::from(memfd_create("binary", MFdFlags::MFD_CLOEXEC)?);
+        // Written by the kernel from the mapping, so a file cut short gives an error, not SIGBUS.
+        copy.write_all(&self.data)?;
+        // SAFETY: nothing else can write to the copy.
+        self.data = unsafe { Mmap::map(&copy) }?;
+        self.copy = Some(copy);
+        Ok(())
+    }
+
+    pub fn copied_bytes(&self) -> u64 {
+        self.copy.as_ref().map_or(0, |_| self.data.len() as u64)
     }
 
     pub fn path(&self) -> &Path {
@@ -72,12 +95,18 @@ impl Binary {
 
     /// A path that opens this very file from memtrace's own process.
     pub fn open_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        descriptor_path(&self.file)
+    }
+
+    /// As [`Self::open_path`], but for reading: it leads to the copy if there is one.
+    pub fn contents_path(&self) -> PathBuf {
+        descriptor_path(self.copy.as_ref().unwrap_or(&self.file))
     }
 
     /// Reading a part that has been cut off since would end memtrace with SIGBUS.
     pub fn is_intact(&self) -> bool {
-        self.file.metadata().is_ok_and(|metadata| metadata.len() >= self.data.len() as u64)
+        self.copy.is_some()
+            || self.file.metadata().is_ok_and(|metadata| metadata.len() >= self.data.len() as u64)
     }
 
     pub fn entry_point(&self) -> Option<u64> {

@@ -53,9 +53,7 @@ fn traces() -> impl Strategy<Value = Vec<Snapshot>> {
             match action {
                 0 => _ = sample.end(std::mem::replace(&mut pids[slot as usize], pid + 3)),
                 1 | 2 => _ = sample.snapshot(),
-                3 | 4 if *held > 0 => {
-                    _ = sample.change(pid, memory, frames, -std::mem::take(held))
-                }
+                3 | 4 if *held > 0 => _ = sample.change(pid, memory, frames, -std::mem::take(held)),
                 _ => {
                     *held += bytes;
                     sample.change(pid, memory, frames, bytes).process(pid).rss.anon += 1;

@@ -5,6 +5,7 @@ use std::{env, fs, os::unix::fs::MetadataExt, path::Path, process};
 use nix::{errno::Errno, unistd::geteuid};
 
 use super::Finding;
+use crate::host::process::{is_in_pid_namespace, status_mask};
 
 #[derive(Clone, Copy)]
 struct Capability(u8, &'static str);
@@ -18,9 +19,8 @@ const PARTS_OF_SYS_ADMIN: [Capability; 3] = [
     Capability(40, "CAP_CHECKPOINT_RESTORE"),
 ];
 
-/// The kernel gives its first namespaces fixed inode numbers.
-const FIRST_USER_NAMESPACE: u64 = 0xefff_fffd;
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// The kernel gives the initial user namespace this inode number.
+const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
 
 const PRIVILEGED_CONTAINER: &str = "start the container with `docker run --privileged` (in \
                                     Kubernetes, securityContext.privileged: true), or trace it \
@@ -38,7 +38,7 @@ pub fn comforts() -> Vec<Finding> {
     } else {
         Finding::ok("ptrace", "`run` can hold its command")
     }];
-    if !is_in_first("pid", FIRST_PID_NAMESPACE) {
+    if is_in_pid_namespace() {
         let text = "in a PID namespace, memtrace sees only the processes inside it";
         let fix = "to see the host's, `docker run --pid=host` (in Kubernetes, hostPID: true)";
         findings.push(Finding::note("scope", text).with_fix(fix));
@@ -52,14 +52,17 @@ pub fn in_container() -> bool {
 }
 
 pub fn root_would_help() -> bool {
-    is_in_first("user", FIRST_USER_NAMESPACE)
-        && !missing_from("CapEff:").is_empty()
-        && missing_from("CapBnd:").is_empty()
+    !is_in_user_namespace()
+        && !missing_from("CapEff").is_empty()
+        && missing_from("CapBnd").is_empty()
+}
+
+fn own_pid_in_procfs() -> u32 {
+    fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok()).unwrap_or(0)
 }
 
 fn procfs() -> Finding {
-    let own = fs::read_link("/proc/self");
-    if own.is_ok_and(|pid| pid == Path::new(&process::id().to_string())) {
+    if own_pid_in_procfs() == process::id() {
         return Finding::ok("procfs", "/proc shows this PID namespace");
     }
     Finding::problem("procfs", "/proc is missing, or belongs to another PID namespace")
@@ -68,13 +71,13 @@ fn procfs() -> Finding {
 
 fn privilege() -> Finding {
     let problem = |text: &str, fix: &str| Finding::problem("privilege", text).with_fix(fix);
-    if !is_in_first("user", FIRST_USER_NAMESPACE) {
+    if is_in_user_namespace() {
         return problem(
             "root in a user namespace, as in a rootless container, cannot load BPF programs",
             "trace from the host with `sudo memtrace attach PID`",
         );
     }
-    let missing = missing_from("CapEff:").join(" and ");
+    let missing = missing_from("CapEff").join(" and ");
     if !missing.is_empty() {
         let text =
             format!("tracing loads BPF programs, which needs root: memtrace lacks {missing}");
@@ -120,9 +123,7 @@ fn shell_quoted(word: &str) -> String {
 
 /// The capabilities that tracing needs and that a set in /proc/self/status lacks.
 fn missing_from(set: &str) -> Vec<&'static str> {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix(set));
-    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    let mask = status_mask(own_pid_in_procfs(), set).unwrap_or(0);
     let has = |Capability(bit, _)| mask >> bit & 1 == 1;
     let needed: &[_] = if PARTS_OF_SYS_ADMIN.into_iter().all(has) {
         &[SYS_PTRACE]
@@ -132,9 +133,8 @@ fn missing_from(set: &str) -> Vec<&'static str> {
     needed.iter().filter(|&&capability| !has(capability)).map(|capability| capability.1).collect()
 }
 
-fn is_in_first(namespace: &str, inode: u64) -> bool {
-    // A kernel without this kind of namespace has only the first.
-    fs::metadata(format!("/proc/self/ns/{namespace}")).map_or(true, |link| link.ino() == inode)
+fn is_in_user_namespace() -> bool {
+    fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != INITIAL_USER_NAMESPACE)
 }
 
 #[cfg(test)]

@@ -21,6 +21,12 @@ use crate::{
 /// An unused file stays open this long, since programs that run once tend to run again.
 const IDLE_TIME: Duration = Duration::from_secs(2);
 
+/// A file that was written a moment ago may soon be overwritten, as in a build-and-test loop, and
+/// its stacks are named later than that. So small ones are copied, as far as the room goes.
+const FRESH_TIME: Duration = Duration::from_secs(600);
+const MAX_COPY_BYTES: u64 = 8 << 20;
+const ROOM_FOR_COPIES: u64 = 32 << 20;
+
 /// Changes whenever the file's contents do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
@@ -51,6 +57,12 @@ pub struct CodeFile {
 impl CodeFile {
     pub fn interpreter(&self) -> Option<&Arc<python::Build>> {
         self.python.as_ref().ok()?.as_ref()
+    }
+}
+
+impl CodeFile {
+    pub fn is_unchanged(&self) -> bool {
+        fs::metadata(self.binary.open_path()).is_ok_and(|now| FileId::of(&now) == self.id)
     }
 }
 
@@ -103,12 +115,18 @@ impl Files {
             .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
             .open(path)
             .ok()?;
-        if FileId::of(&file.metadata().ok()?) != id {
+        let metadata = file.metadata().ok()?;
+        if FileId::of(&metadata) != id {
             return None;
         }
-        let binary = Binary::open(file, name.into())
+        let mut binary = Binary::open(file, name.into())
             .inspect_err(|error| log::debug!("{}: {error}", name.display()))
             .ok()?;
+        if self.should_copy(&binary, &metadata)
+            && let Err(error) = binary.keep_copy()
+        {
+            log::debug!("cannot copy {}: {error}", name.display());
+        }
         let file = Arc::new(CodeFile {
             id,
             python: python::detect(&binary).map(|build| build.map(Arc::new)),
@@ -119,6 +137,16 @@ impl Files {
         });
         self.open.insert(id, (Arc::clone(&file), Instant::now()));
         Some(file)
+    }
+
+    fn should_copy(&self, binary: &Binary, metadata: &Metadata) -> bool {
+        let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+        let copied = || self.open.values().map(|(file, _)| file.binary.copied_bytes()).sum::<u64>();
+        age.is_some_and(|age| age < FRESH_TIME)
+            && metadata.len() <= MAX_COPY_BYTES
+            && copied() + metadata.len() <= ROOM_FOR_COPIES
+            // A separate debug file is looked for beside the original.
+            && binary.section(".gnu_debuglink").is_none()
     }
 
     /// Returns those that it closed.

@@ -83,12 +83,15 @@ impl Engine {
 
     pub fn run(mut self, requests: &Receiver<Request>) -> Closer {
         while !self.is_stopped {
-            let mut waited = [self.events.fd(), self.control.bell()]
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let sources = [self.events.fd(), self.control.bell()]
+                .into_iter()
+                .chain(self.probes.rewrites.fd());
+            let mut waited: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
             let timeout =
                 self.census.time_to_rescan().and_then(|time| PollTimeout::try_from(time).ok());
             // An interrupted wait only brings the next round forward.
             let _ = poll(&mut waited, timeout);
+            self.on_rewrites();
             self.control.silence_bell();
             let waiting: Vec<_> = requests.try_iter().collect();
             self.handle_events();
@@ -150,8 +153,14 @@ impl Engine {
         }
     }
 
-    pub(super) fn begin(&mut self, tracee: Tracee, origin: Origin) {
+    pub(super) fn begin(&mut self, mut tracee: Tracee, origin: Origin) {
         let id = tracee.identity.id;
+        if host::process::is_32_bit(tracee.identity.pid) {
+            tracee.heap = HeapMode::Off;
+            let text =
+                "This is a 32-bit program, whose allocations and stacks memtrace cannot follow.";
+            self.warn(id, None, text.into());
+        }
         self.journal.note(
             id,
             Note::Began { origin, cgroup: host::cgroup::of_process(tracee.identity.pid) },
@@ -168,6 +177,20 @@ impl Engine {
 
     fn warn(&mut self, id: u32, memory: Option<Memory>, text: String) {
         self.journal.note(id, Note::Warning(Warning { memory, text }));
+    }
+
+    fn on_rewrites(&mut self) {
+        for id in self.probes.detach_rewritten() {
+            for tracee in self.tracees.values() {
+                if let Some((file, _)) = tracee.space.files().find(|(file, _)| file.id == id) {
+                    let path = file.binary.path().display();
+                    let text =
+                        format!("{path} was overwritten, so its allocator's probes came off.");
+                    let warning = Warning { memory: Some(Memory::Heap), text };
+                    self.journal.note(tracee.identity.id, Note::Warning(warning));
+                }
+            }
+        }
     }
 
     fn on_fork(&mut self, started: &Started) {

@@ -14,6 +14,7 @@ mod notes;
 mod page_checks;
 mod probes;
 mod python;
+mod rewrites;
 mod scope;
 mod shares;
 mod snapshots;

@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     code::{CodeFile, FileId},
     notes::{Journal, Note},
+    rewrites::Rewrites,
     tracee::Tracee,
 };
 use crate::{
@@ -38,6 +39,7 @@ pub fn kernel_limits(mode: HeapMode) -> [u64; 2] {
 pub struct Probes {
     uprobes: Uprobes,
     closer: Closer,
+    pub rewrites: Rewrites,
     prefixes: Vec<String>,
     /// The mode in which every process on the host is probed, once for each file.
     everyone: Option<HeapMode>,
@@ -51,6 +53,7 @@ impl Probes {
         Self {
             uprobes,
             closer: Closer::default(),
+            rewrites: Rewrites::new(),
             prefixes,
             everyone,
             links: FxHashMap::default(),
@@ -97,7 +100,10 @@ impl Probes {
                 .running(pid)
                 .is_some_and(|now| now.identity.start_time == tracee.identity.start_time)
         };
-        if !probes.is_empty()
+        if !probes.is_empty() && !self.rewrites.watch(file) {
+            let path = file.binary.path().display();
+            warnings.push(format!("{path} has changed since it was loaded, so it is not probed."));
+        } else if !probes.is_empty()
             && let Entry::Vacant(entry) = self.links.entry(owner).or_default().entry(file.id)
             && (owner == EVERYONE || still_runs())
         {
@@ -157,9 +163,20 @@ impl Probes {
 
     /// Takes the probes for every process off files that none has mapped any more.
     pub fn detach_files(&mut self, files: &[FileId]) {
+        files.iter().for_each(|file| self.rewrites.forget(*file));
         if let Some(links) = self.links.get_mut(&EVERYONE) {
             self.closer.close(files.iter().filter_map(|file| links.remove(file)).flatten());
         }
+    }
+
+    /// Takes all probes off the files that have been written to, and returns those.
+    pub fn detach_rewritten(&mut self) -> Vec<FileId> {
+        let files = self.rewrites.take();
+        for file in &files {
+            self.closer
+                .close(self.links.values_mut().filter_map(|links| links.remove(file)).flatten());
+        }
+        files
     }
 
     pub fn detach_all(&mut self) {

@@ -114,6 +114,24 @@ pub fn is_in_pid_namespace() -> bool {
         .is_ok_and(|namespace| namespace.ino() != INITIAL_PID_NAMESPACE)
 }
 
+/// One value of a thread's `status` file that [`Status`] leaves out.
+pub fn status_field(id: u32, name: &str) -> Option<String> {
+    let text = read(id, "status")?;
+    let text = String::from_utf8_lossy(&text);
+    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(":\t")?.to_owned()))
+}
+
+/// A set of signals or capabilities in a thread's `status` file.
+pub fn status_mask(id: u32, name: &str) -> Option<u64> {
+    u64::from_str_radix(&status_field(id, name)?, 16).ok()
+}
+
+pub fn is_32_bit(pid: u32) -> bool {
+    let mut start = [0; 5];
+    let program = fs::File::open(format!("/proc/{pid}/exe"));
+    program.and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"\x7fELF\x01"
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

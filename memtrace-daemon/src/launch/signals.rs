@@ -1,11 +1,13 @@
 //! Signals by number, since real-time ones have no names.
 
-use std::{ffi::c_int, fs};
+use std::ffi::c_int;
 
 use nix::{
     sys::signal::{SigSet, Signal},
     unistd::Pid,
 };
+
+use crate::host::process::status_mask;
 
 /// All signals but those that report memtrace's own faults.
 pub fn relayed() -> SigSet {
@@ -23,16 +25,13 @@ pub fn is_terminal_stop(signal: c_int) -> bool {
 
 /// Whether the thread would never have noticed the signal, were it not traced.
 pub fn is_ignored_by(thread: Pid, signal: c_int) -> bool {
-    let Ok(status) = fs::read(format!("/proc/{thread}/status")) else { return false };
-    let status = String::from_utf8_lossy(&status);
-    let is_in = |field| {
-        let mask = status.lines().find_map(|line| line.strip_prefix(field));
-        let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    let is_in = |set| {
+        let mask = status_mask(thread.as_raw().unsigned_abs(), set);
         mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
     };
     let by_default =
         matches!(signal, libc::SIGCHLD | libc::SIGCONT | libc::SIGURG | libc::SIGWINCH);
-    is_in("SigIgn:") || by_default && !is_in("SigCgt:")
+    is_in("SigIgn") || by_default && !is_in("SigCgt")
 }
 
 pub fn is_thread_of(thread: Pid, process: Pid) -> bool {

@@ -119,7 +119,7 @@ impl Reader {
         let wants_lines = role::of_library(binary.path()).is_none()
             && !is_python
             && (detail == Detail::Full || debug_bytes <= FRUGAL_DEBUG_BYTES);
-        let sources = debug_file.into_iter().chain([binary.open_path()]).flat_map(|path| {
+        let sources = debug_file.into_iter().chain([binary.contents_path()]).flat_map(|path| {
             let levels = if wants_lines { [true, false].as_slice() } else { &[false] };
             levels.iter().map(move |debug_syms| {
                 Source::Elf(Elf { debug_syms: *debug_syms, ..Elf::new(&path) })
