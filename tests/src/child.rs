@@ -119,6 +119,12 @@ impl Child {
         self.next_line(STDOUT, text, |stream| stream.consume_until(text))
     }
 
+    /// As [`Self::expect`], but `None` if the output ends first.
+    #[track_caller]
+    pub fn try_expect(&mut self, text: &str) -> Option<String> {
+        self.try_next_line(STDOUT, text, |stream| stream.consume_until(text))
+    }
+
     /// As [`Self::expect`], on standard error.
     #[track_caller]
     pub fn expect_stderr(&mut self, text: &str) -> String {
@@ -174,15 +180,24 @@ impl Child {
         text: &str,
         find: impl Fn(&mut Stream) -> Option<String>,
     ) -> String {
-        let found = self.wait_until(&format!("{text:?}"), |state| {
-            let stream = &mut state.streams[stream];
-            let found = find(stream);
-            (found.is_some() || stream.closed).then_some(found)
-        });
-        match found {
+        match self.try_next_line(stream, text, find) {
             Some(rest) => rest,
             None => panic!("{} never printed {text:?}\n{}", self.description, self.observed.lock()),
         }
+    }
+
+    #[track_caller]
+    fn try_next_line(
+        &self,
+        stream: usize,
+        text: &str,
+        find: impl Fn(&mut Stream) -> Option<String>,
+    ) -> Option<String> {
+        self.wait_until(&format!("{text:?}"), |state| {
+            let stream = &mut state.streams[stream];
+            let found = find(stream);
+            (found.is_some() || stream.closed).then_some(found)
+        })
     }
 
     #[track_caller]
