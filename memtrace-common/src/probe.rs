@@ -22,8 +22,14 @@ pub enum Effect {
     ResizeInPlace = 3,
     /// Releases the block at `pointer`.
     Free = 4,
-    /// A `ret` instruction of a function that may throw, and so cannot carry a return probe.
+    /// A `ret` instruction of a function that may throw, and so cannot carry a return probe. If
+    /// `pointer` is given, it is a jump to a function that returns its first argument.
     Return = 5,
+    /// As [`Effect::Allocate`], by a function that passes the request to no other probed one and
+    /// whose mappings are marked. So its return matters only if the block is to be recorded.
+    AllocateAlone = 6,
+    /// The allocator's own call of `mmap`.
+    Map = 7,
 }
 
 /// A position among the six integer argument registers.
@@ -33,13 +39,19 @@ pub type Argument = u8;
 pub const NO_ARGUMENT: Argument = 0xff;
 
 /// The meaning of one probed instruction. The stack pointer there points at the return address,
-/// unless the effect is [`Effect::Free`].
+/// unless the effect is [`Effect::Free`] or [`Effect::Map`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
     pub effect: Effect,
     pub size: Argument,
     pub count: Argument,
     pub pointer: Argument,
+}
+
+impl Signature {
+    pub const fn bare(effect: Effect) -> Self {
+        Self { effect, size: NO_ARGUMENT, count: NO_ARGUMENT, pointer: NO_ARGUMENT }
+    }
 }
 
 /// A [`Signature`] and the allocator's place among its process's allocators.

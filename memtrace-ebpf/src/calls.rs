@@ -13,6 +13,9 @@ use crate::{
 /// Calls nest this deep only through signal handlers and `new` handlers.
 pub const MAX_CALLS: usize = 4;
 
+/// How far below its caller a wrapper of `mmap` makes the system call.
+const MMAP_STACK_BYTES: u64 = 1024;
+
 plain_struct! {
     pub struct Call {
         pub cookie: u64,
@@ -24,6 +27,8 @@ plain_struct! {
         pub size: u64,
         pub count: u64,
         pub pointer: u64,
+        /// Decides whether the block is sampled.
+        pub random: u64,
         /// The block being resized. It is out of the table meanwhile, because another thread may
         /// be given its address before this call returns. Unrecorded if it counts no blocks.
         pub old: Block,
@@ -42,6 +47,8 @@ impl Call {
 plain_struct! {
     pub struct Thread {
         pub last_fault: u64,
+        /// The stack pointer at which an allocator has just called `mmap`, or 0.
+        pub maps_at: u64,
         pub depth: u64,
         pub calls: [Call; MAX_CALLS],
     }
@@ -72,7 +79,11 @@ pub fn open_thread() -> Option<&'static mut Thread> {
     })
 }
 
+/// Whether the mapping that the current thread has just made is an allocator's.
 #[inline(always)]
 pub fn is_in_allocator(sp: u64) -> bool {
-    thread().and_then(Thread::innermost).is_some_and(|call| sp <= call.sp && call.is_running())
+    thread().is_some_and(|thread| {
+        core::mem::take(&mut thread.maps_at).wrapping_sub(sp) < MMAP_STACK_BYTES
+            || thread.innermost().is_some_and(|call| sp <= call.sp && call.is_running())
+    })
 }

@@ -3,12 +3,12 @@
 use aya_ebpf::{
     EbpfContext,
     bindings::pt_regs,
-    helpers::generated::bpf_get_attach_cookie,
+    helpers::generated::{bpf_get_attach_cookie, bpf_get_func_ip},
     macros::{map, uprobe, uretprobe},
     programs::{ProbeContext, RetProbeContext},
 };
 use memtrace_common::{
-    books::{Kind, OwnedKey, Quantity},
+    books::{Kind, OwnedKey, Quantity, stack_id},
     plain_struct,
     probe::{Argument, Cookie, Effect, MAX_ALLOCATORS, NO_ARGUMENT},
     process::{AllocatorCounts, Loss, Process, flag},
@@ -43,19 +43,27 @@ static BLOCKS: Table<OwnedKey, Block> = Table::new();
 const NESTED_STACK_BYTES: u64 = 768;
 const NESTED_CODE_BYTES: u64 = 1 << 20;
 
+/// What a session program answers at a function's entry.
+const CATCH_RETURN: u32 = 0;
+const SKIP_RETURN: u32 = 1;
+
 #[uprobe]
 fn allocator_entry(context: ProbeContext) -> u32 {
-    // SAFETY: a uprobe's context is the registers at the probe, and the helper takes the context.
-    let (registers, cookie) =
-        unsafe { (&*context.regs, Cookie(bpf_get_attach_cookie(context.as_ptr()))) };
-    let Some(process) = task::current().filter(|process| process.has(flag::HEAP)) else { return 0 };
+    let (registers, cookie) = probed(&context);
+    let Some(process) = booked_process() else { return 0 };
     if cookie.is(Effect::Free) {
         process.other_hits.add(1);
         free(process, argument(registers, cookie.pointer()));
     } else if cookie.is(Effect::Return) {
-        leave(process, registers.rsp, registers.rax, false);
+        let (rax, rdi) = (kernel::constant(&registers.rax), kernel::constant(&registers.rdi));
+        let result = if cookie.pointer() == NO_ARGUMENT { rax } else { rdi };
+        leave(process, registers.rsp, result, false);
+    } else if cookie.is(Effect::Map) {
+        if let Some(thread) = calls::open_thread() {
+            thread.maps_at = registers.rsp;
+        }
     } else {
-        enter(process, cookie, registers);
+        enter(process, cookie, registers, false);
     }
     0
 }
@@ -64,10 +72,35 @@ fn allocator_entry(context: ProbeContext) -> u32 {
 fn allocator_return(context: RetProbeContext) -> u32 {
     // SAFETY: a return probe's context is the registers after the return.
     let registers = unsafe { &*context.regs };
-    if let Some(process) = task::current().filter(|process| process.has(flag::HEAP)) {
+    if let Some(process) = booked_process() {
         leave(process, registers.rsp.wrapping_sub(8), registers.rax, true);
     }
     0
+}
+
+/// Does the work of both programs above where the kernel lets an entry decline its return probe.
+#[uprobe]
+fn allocator_session(context: ProbeContext) -> u32 {
+    let (registers, cookie) = probed(&context);
+    let Some(process) = booked_process() else { return SKIP_RETURN };
+    // SAFETY: the helper takes the context. It gives the probed address at the return too.
+    if registers.rip != unsafe { bpf_get_func_ip(context.as_ptr()) } {
+        leave(process, registers.rsp.wrapping_sub(8), registers.rax, true);
+        return 0;
+    }
+    let is_open = enter(process, cookie, registers, cookie.is(Effect::AllocateAlone));
+    if is_open { CATCH_RETURN } else { SKIP_RETURN }
+}
+
+#[inline(always)]
+fn probed(context: &ProbeContext) -> (&pt_regs, Cookie) {
+    // SAFETY: a uprobe's context is the registers at the probe, and the helper takes the context.
+    unsafe { (&*context.regs, Cookie(bpf_get_attach_cookie(context.as_ptr()))) }
+}
+
+#[inline(always)]
+fn booked_process() -> Option<&'static Process> {
+    task::current().filter(|process| process.has(flag::HEAP))
 }
 
 /// Each register is loaded where it stands, since the verifier allows no computed offset.
@@ -100,46 +133,96 @@ fn counts(process: &Process, allocator: u64) -> &AllocatorCounts {
     &process.allocators[kernel::opaque(allocator) as usize % MAX_ALLOCATORS]
 }
 
+/// Says whether the call is now waiting for its return. With `may_settle`, a call whose block
+/// will not be recorded is counted at once instead.
 #[inline(always)]
-fn enter(process: &Process, cookie: Cookie, registers: &pt_regs) {
-    let Some(thread) = calls::open_thread() else { return process.lose(Loss::ThreadTableFull) };
+fn enter(process: &Process, cookie: Cookie, registers: &pt_regs, may_settle: bool) -> bool {
+    let (size, count) = (argument(registers, cookie.size()), argument(registers, cookie.count()));
+    let requested = product(cookie, size, count);
+    let Some(thread) = calls::open_thread() else {
+        process.lose(Loss::ThreadTableFull);
+        tally_unwatched(process, cookie, requested);
+        return false;
+    };
     let sp = registers.rsp;
-    let return_address = kernel::read_user(sp).unwrap_or(0);
-    if thread.depth != 0 && is_nested(process, thread, sp, return_address) {
+    if thread.depth != 0 && is_nested(process, thread, sp) {
         process.other_hits.add(1);
-        return;
+        return false;
+    }
+    let random = kernel::random();
+    // Such a call is taken to succeed, so its product must not have overflowed.
+    if may_settle && (size | count) >> 32 == 0 && weight(process, requested, random).is_none() {
+        tally_call(process, cookie, requested);
+        return false;
     }
     let depth = kernel::constant(&thread.depth);
     let Some(call) = thread.calls.get_mut(depth as usize) else {
-        return process.lose(Loss::CallsTooDeep);
+        process.lose(Loss::CallsTooDeep);
+        tally_unwatched(process, cookie, requested);
+        return false;
     };
     thread.depth = depth + 1;
     call.cookie = cookie.0;
     call.address = registers.rip;
     call.sp = sp;
-    call.return_address = return_address;
-    call.size = argument(registers, cookie.size());
-    call.count = argument(registers, cookie.count());
+    call.return_address = kernel::read_user(sp).unwrap_or(0);
+    call.size = size;
+    call.count = count;
+    call.random = random.into();
     call.pointer = argument(registers, cookie.pointer());
     call.old.blocks = 0;
     if cookie.is(Effect::Reallocate) || cookie.is(Effect::ResizeInPlace) {
         take(process, call.pointer, &mut call.old);
     }
+    true
+}
+
+/// Adds a successful call to the totals, which are never sampled.
+#[inline(always)]
+fn tally_call(process: &Process, cookie: Cookie, size: u64) {
+    if size < process.min_block.get() {
+        process.other_hits.add(1);
+    } else {
+        counts(process, cookie.allocator() as u64)
+            .allocated
+            .add(Quantity { bytes: size, blocks: 1 });
+    }
+}
+
+/// A call that cannot be followed to its return is taken to succeed, and never counts as live.
+#[inline(never)]
+fn tally_unwatched(process: &Process, cookie: Cookie, size: u64) -> u64 {
+    tally_call(process, cookie, size);
+    if size >= process.min_block.get() {
+        let stack = ledger::open_label(process, Kind::Heap, stack_id::NOT_WALKED);
+        let quantity = Quantity { bytes: size, blocks: 1 };
+        ledger::change(process, Kind::Heap, stack, &quantity, Entry::Untracked);
+    }
+    0
+}
+
+/// What a block stands for, if it is to be recorded.
+#[inline(always)]
+fn weight(process: &Process, size: u64, random: u32) -> Option<Quantity> {
+    let weight = sampling::sample(size, process.sample_interval.get(), || random);
+    weight.filter(|_| size >= process.min_block.get())
 }
 
 /// Whether the allocator itself is making this call. Drops calls that will never return.
 #[inline(never)]
-fn is_nested(process: &Process, thread: &mut Thread, sp: u64, return_address: u64) -> bool {
+fn is_nested(process: &Process, thread: &mut Thread, sp: u64) -> bool {
+    let return_address = kernel::read_user(sp).unwrap_or(0);
+    // A tail call finds its caller's return probe in place.
+    let is_tail_call = may_be_trampoline(return_address);
     for _ in 0..MAX_CALLS {
         let Some(outer) = thread.innermost() else { return false };
         if outer.sp == sp {
-            // A tail call finds the outer call's return probe in place.
-            if may_be_trampoline(return_address) {
+            if is_tail_call {
                 return true;
             }
         } else if outer.is_running() {
             return outer.sp.wrapping_sub(sp) < NESTED_STACK_BYTES
-                && outer.address.abs_diff(return_address) < NESTED_CODE_BYTES;
+                && (is_tail_call || outer.address.abs_diff(return_address) < NESTED_CODE_BYTES);
         }
         restore(process, outer);
         thread.depth -= 1;
@@ -163,15 +246,14 @@ fn leave(process: &Process, sp: u64, result: u64, has_returned: bool) {
         restore(process, call);
     }
     let returned_from = if has_returned { call.address } else { 0 };
+    let random = call.random as u32;
     thread.depth -= 1;
-    if address == 0 || size < process.min_block.get() {
+    if address == 0 {
         process.other_hits.add(1);
         return;
     }
-    counts(process, cookie.allocator() as u64).allocated.add(Quantity { bytes: size, blocks: 1 });
-    let Some(weight) = sampling::sample(size, process.sample_interval.get(), kernel::random) else {
-        return;
-    };
+    tally_call(process, cookie, size);
+    let Some(weight) = weight(process, size, random) else { return };
     let stack = stack::capture(process, Kind::Heap, returned_from);
     let block = Block {
         stack,
@@ -204,16 +286,21 @@ fn outcome(call: &Call, result: u64) -> (u64, u64) {
         let address = if result >= call.size { call.pointer } else { 0 };
         return (address, result.min(call.size.saturating_add(call.count)));
     }
-    let size = match (cookie.count(), call.size, call.count) {
-        (NO_ARGUMENT, size, _) => size,
-        (_, 0, _) | (_, _, 0) => 0,
-        // A product that overflows fails the call, and must not pass for a size of 0.
-        (_, size, count) => size.wrapping_mul(count).max(1),
-    };
+    let size = product(cookie, call.size, call.count);
     match cookie.is(Effect::AllocateThrough) {
         true if result as u32 == 0 => (kernel::read_user(call.pointer).unwrap_or(0), size),
         true => (0, size),
         false => (result, size),
+    }
+}
+
+#[inline(always)]
+fn product(cookie: Cookie, size: u64, count: u64) -> u64 {
+    match (cookie.count(), size, count) {
+        (NO_ARGUMENT, size, _) => size,
+        (_, 0, _) | (_, _, 0) => 0,
+        // A product that overflows fails the call, and must not pass for a size of 0.
+        (_, size, count) => size.wrapping_mul(count).max(1),
     }
 }
 

@@ -1,6 +1,7 @@
 // Anonymous mappings that are cut, moved and overlaid. Sizes are in MiB.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include "check.h"
@@ -63,7 +64,30 @@ NOINLINE static void failures(char *start) {
 
 NOINLINE static void through_malloc(void) { keep(realloc(keep(malloc(MIB(64))), MIB(128))); }
 
-int main(void) {
+NOINLINE static void many_pages(void) {
+    char *pages[300];
+    for (int page = 0; page < 300; page++) {
+        pages[page] = map(NULL, 4096, MAP_PRIVATE);
+    }
+    for (int page = 0; page < 300; page++) {
+        munmap(pages[page], 4096);
+    }
+}
+
+// Small blocks, in a thread that has an arena of its own, until the allocator needs more memory.
+NOINLINE static void *through_small_blocks(void *unused) {
+    for (int block = 0; block < 40000; block++) {
+        keep(malloc(1000));
+    }
+    return unused;
+}
+
+// With an argument, it only makes many small mappings.
+int main(int count, __attribute__((unused)) char **arguments) {
+    if (count > 1) {
+        many_pages();
+        return 0;
+    }
     whole(MIB(7));
     odd_length();
     shared();
@@ -87,5 +111,6 @@ int main(void) {
     moved(before_remap(MIB(4)), remap_target(MIB(5)));
     failures(remap_refused(MIB(2)));
     through_malloc();
-    return 0;
+    pthread_t thread;
+    return pthread_create(&thread, NULL, through_small_blocks, NULL) || pthread_join(thread, NULL);
 }

@@ -51,6 +51,7 @@ NOINLINE static void fail_in_every_form() {
     CHECK(throws([](size_t size) { return operator new(size, ALIGNED); }));
     CHECK(operator new(opaque(size_t{1} << 62), std::nothrow) == nullptr);
     after_throw();
+    keep(nullptr);
 }
 
 // With an argument, it also makes operator new fail.

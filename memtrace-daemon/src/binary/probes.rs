@@ -10,6 +10,8 @@ pub struct ProbeOptions {
     pub large_only: bool,
     /// The kernel's return probes are unsafe, so every call is finished at a `ret` instruction.
     pub no_return_probes: bool,
+    /// The kernel can leave out a return probe call by call.
+    pub optional_returns: bool,
 }
 
 #[derive(Clone, Debug, Default)]

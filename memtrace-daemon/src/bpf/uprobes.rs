@@ -11,7 +11,7 @@ use aya::{
     },
 };
 
-use super::multi::{self, MultiLoader};
+use super::multi::{self, MultiLoader, Trigger};
 
 /// Detaches when dropped, which takes the kernel tens of milliseconds: see [`super::Closer`].
 pub type Link = Box<dyn Send>;
@@ -44,6 +44,60 @@ impl Uprobes {
         Self { ebpf, multi, multi_programs: HashMap::new() }
     }
 
+    /// Whether one program can serve both ends of a call, and decline the return.
+    pub fn has_sessions(&self) -> bool {
+        self.multi.as_ref().is_some_and(|loader| loader.has_sessions)
+    }
+
+    /// Attaches a program that serves both ends of a call, or says that it cannot be done.
+    ///
+    /// Every point must be fit for a return probe: the kernel also sets one, unasked, in a process
+    /// that passes the point while another process has such a link there.
+    pub fn attach_session(
+        &mut self,
+        name: &'static str,
+        file: &Path,
+        points: &[Point],
+        reach: Reach,
+        links: &mut Vec<Link>,
+    ) -> Result<bool> {
+        let can_attach = self.has_sessions() && !points.is_empty();
+        Ok(can_attach && self.attach_multi(name, file, points, reach, Trigger::Session, links)?)
+    }
+
+    fn attach_multi(
+        &mut self,
+        name: &'static str,
+        file: &Path,
+        points: &[Point],
+        reach: Reach,
+        trigger: Trigger,
+        links: &mut Vec<Link>,
+    ) -> Result<bool> {
+        let (loader, pid) = match (&self.multi, reach) {
+            (Some(loader), Reach::Process(pid)) => (loader, pid),
+            (Some(loader), Reach::Everyone) => (loader, 0),
+            _ => return Ok(false),
+        };
+        if !self.multi_programs.contains_key(name) {
+            self.multi_programs
+                .insert(name, loader.load(name, trigger).with_context(|| refused(name))?);
+        }
+        links.push(Box::new(multi::attach(
+            &self.multi_programs[name],
+            file,
+            points,
+            pid,
+            trigger,
+        )?));
+        Ok(true)
+    }
+
+    fn program(&mut self, name: &str) -> Result<&mut UProbe> {
+        let program = self.ebpf.program_mut(name);
+        Ok(program.with_context(|| format!("the BPF object lacks {name}"))?.try_into()?)
+    }
+
     /// Attaches in the order of `points`, and adds the links made to `links` even on failure.
     pub fn attach(
         &mut self,
@@ -56,34 +110,21 @@ impl Uprobes {
         if points.is_empty() {
             return Ok(());
         }
-        let refused = || format!("the kernel refused the BPF program {name}");
-        let program: &mut UProbe = self
-            .ebpf
-            .program_mut(name)
-            .with_context(|| format!("the BPF object lacks {name}"))?
-            .try_into()?;
-        let (id, takes_multi) = match reach {
-            Reach::Process(pid) => (pid, true),
-            Reach::ProcessOfThread(thread) => (thread, false),
-            Reach::Everyone => (0, true),
+        let trigger = match self.program(name)?.kind() {
+            ProbeKind::Entry => Trigger::Entry,
+            ProbeKind::Return => Trigger::Return,
         };
-        if let Some(loader) = self.multi.as_ref().filter(|_| takes_multi) {
-            if !self.multi_programs.contains_key(name) {
-                self.multi_programs.insert(name, loader.load(name).with_context(refused)?);
-            }
-            let at_return = matches!(program.kind(), ProbeKind::Return);
-            links.push(Box::new(multi::attach(
-                &self.multi_programs[name],
-                file,
-                points,
-                id,
-                at_return,
-            )?));
+        if self.attach_multi(name, file, points, reach, trigger, links)? {
             return Ok(());
         }
+        let program = self.program(name)?;
         if program.fd().is_err() {
-            program.load().with_context(refused)?;
+            program.load().with_context(|| refused(name))?;
         }
+        let id = match reach {
+            Reach::Process(id) | Reach::ProcessOfThread(id) => id,
+            Reach::Everyone => 0,
+        };
         let scope = NonZeroU32::new(id).map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
         for point in points {
             let point =
@@ -93,4 +134,8 @@ impl Uprobes {
         }
         Ok(())
     }
+}
+
+fn refused(name: &str) -> String {
+    format!("the kernel refused the BPF program {name}")
 }

@@ -50,12 +50,12 @@ fn explain(loss: Loss) -> (&'static str, Option<Memory>, &'static str) {
         Loss::ThreadTableFull => (
             "thread_table_full",
             Some(Memory::Heap),
-            "The table of threads was full, so some threads' allocations are missing. Raise --max-threads.",
+            "The table of threads was full, so some threads' blocks count as allocated but not as live or at the peak. Raise --max-threads.",
         ),
         Loss::CallsTooDeep => (
             "calls_too_deep",
             Some(Memory::Heap),
-            "Allocator calls interrupted each other too deeply, and the innermost are missing.",
+            "Allocator calls interrupted each other too deeply, so the innermost count as allocated but not as live or at the peak.",
         ),
         Loss::GpuTableFull => (
             "gpu_table_full",

@@ -22,6 +22,7 @@ use crate::{
 };
 
 const ENTRY_PROGRAM: &str = "allocator_entry";
+const SESSION_PROGRAM: &str = "allocator_session";
 const RETURN_PROGRAM: &str = "allocator_return";
 
 /// Stands for a pid where links cover every process.
@@ -133,6 +134,7 @@ impl Probes {
                 prefixes: self.prefixes.clone(),
                 large_only,
                 no_return_probes,
+                optional_returns: self.uprobes.has_sessions(),
             })
         })
     }
@@ -215,10 +217,14 @@ fn place(
         offset: probe.offset,
         cookie: Cookie::new(probe.signature, *allocator).0,
     };
-    let entries: Vec<_> = probes.iter().map(point).collect();
-    let returns: Vec<_> =
-        probes.iter().filter(|(probe, _)| probe.catch_return).map(point).collect();
-    let path = file.binary.open_path();
-    uprobes.attach(ENTRY_PROGRAM, &path, &entries, reach, links)?;
+    let points = |catch_return: bool| -> Vec<Point> {
+        probes.iter().filter(|(probe, _)| probe.catch_return == catch_return).map(point).collect()
+    };
+    let (path, returns) = (file.binary.open_path(), points(true));
+    uprobes.attach(ENTRY_PROGRAM, &path, &points(false), reach, links)?;
+    if uprobes.attach_session(SESSION_PROGRAM, &path, &returns, reach, links)? {
+        return Ok(());
+    }
+    uprobes.attach(ENTRY_PROGRAM, &path, &returns, reach, links)?;
     uprobes.attach(RETURN_PROGRAM, &path, &returns, reach, links)
 }

@@ -88,14 +88,13 @@ fn calls_interrupted_by_threads_signals_and_jumps() {
     let program = workload("interrupted_calls.c", &[]);
     let capture = run(&["--exact", "--allocator-prefix", "pool_"], &Command::new(program));
     let live = capture.folded("heap", "live");
+    let own_bytes =
+        |function, interruption| live.under(&[function]) - live.under(&[function, interruption]);
     live.assert_under(&["before_realloc"], 0);
-    live.assert_under(&["slow_realloc", "pool_realloc"], 2000);
+    assert_eq!(own_bytes("slow_realloc", "run_other_thread"), 2000, "{live}");
     live.assert_under(&["reuses_address"], 70);
     live.assert_under(&["handler_allocates"], 2 * 31);
-    let interrupted = |stack: &FoldedStack| {
-        stack.passes_through(&["signalled"]) && !stack.passes_through(&["handler_allocates"])
-    };
-    assert_eq!(live.bytes_where(interrupted), 2 * 500, "{live}");
+    assert_eq!(own_bytes("signalled", "handler_allocates"), 2 * 500, "{live}");
     live.assert_under(&["abandoned*"], 0);
     live.assert_under(&["after_jump"], 301 * 11);
     live.assert_under(&["outlives_jump"], 123);

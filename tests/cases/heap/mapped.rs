@@ -5,7 +5,14 @@ use memtrace_tests::*;
 use super::{Allocator, on_each};
 
 fn ranges_are_cut_moved_and_overlaid(allocator: Allocator) {
-    let live = allocator.trace(&[], "mappings.c", &[]).folded("mapped", "live");
+    for options in [&[][..], &["--large-only"]] {
+        assert_ranges(&allocator.trace(options, "mappings.c", &[]).folded("mapped", "live"));
+    }
+}
+on_each!(ranges_are_cut_moved_and_overlaid: glibc => Glibc, static_musl => StaticMusl,
+    jemalloc => Jemalloc, mimalloc => Mimalloc, tcmalloc => Tcmalloc);
+
+fn assert_ranges(live: &Folded) {
     let expected = [
         ("whole", 7 * MIB),
         ("odd_length", 8 * KIB),
@@ -30,6 +37,12 @@ fn ranges_are_cut_moved_and_overlaid(allocator: Allocator) {
     for (function, bytes) in expected {
         live.assert_under(&[function], bytes);
     }
+    // Beyond these, only the loader and a thread's stack map anything: the allocator's own do not show.
+    let booked: u64 = expected.iter().map(|(_, bytes)| bytes).sum();
+    let runtime = live.bytes_where(|stack| {
+        let is_loader =
+            stack.passes_through(&["_dl_start*"]) && !stack.passes_through(&["_dl_init"]);
+        is_loader || stack.passes_through(&["*pthread_create*"])
+    });
+    assert_eq!(live.total(), booked + runtime, "{live}");
 }
-on_each!(ranges_are_cut_moved_and_overlaid: glibc => Glibc, static_musl => StaticMusl,
-    jemalloc => Jemalloc, mimalloc => Mimalloc, tcmalloc => Tcmalloc);

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod call_paths;
+mod capacities;
 mod discovery;
 mod large_only;
 mod mapped;

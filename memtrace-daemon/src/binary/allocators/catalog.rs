@@ -32,6 +32,11 @@ pub struct Family {
     pub has_operators: bool,
     /// The fast path of `free` is for blocks in slabs alone, and tests a bit to know.
     pub frees_slabs_fast: bool,
+    /// How many calls below its entry points it calls `mmap` at most, or 0 if its calls cannot be
+    /// followed that far.
+    pub mmap_depth: usize,
+    /// It maps memory from constructors, threads of its own or paths that carry no probe.
+    pub maps_outside_calls: bool,
     /// A C string that every build holds, which gives away a stripped copy.
     pub fingerprint: Option<&'static str>,
     /// How the names of its internal functions begin.
@@ -230,6 +235,8 @@ pub const CUSTOM: Family = Family {
     with_handle: &[],
     has_operators: true,
     frees_slabs_fast: false,
+    mmap_depth: 0,
+    maps_outside_calls: false,
     fingerprint: None,
     internals: &[],
 };
@@ -254,6 +261,8 @@ pub static FAMILIES: &[Family] = &[
         entries: &[MIMALLOC_WITH_HEAP, MIMALLOC],
         handles: &["heap_", "theap_"],
         with_handle: MIMALLOC_WITH_HEAP,
+        mmap_depth: 14,
+        maps_outside_calls: true,
         fingerprint: Some("mimalloc: warning: "),
         internals: &[
             "_mi_",
@@ -268,6 +277,7 @@ pub static FAMILIES: &[Family] = &[
             "mi_page_",
             "mi_segment",
             "mi_theap_",
+            "mi_try_new",
         ],
         ..CUSTOM
     },
@@ -277,6 +287,8 @@ pub static FAMILIES: &[Family] = &[
         telltales: &["mallocx", "rallocx"],
         marks: &["mallocx", "mallctl", "sdallocx"],
         frees_slabs_fast: true,
+        mmap_depth: 14,
+        maps_outside_calls: true,
         fingerprint: Some("<jemalloc>: Error in munmap(): %s\n"),
         internals: &[
             "_rjem_",
@@ -286,6 +298,7 @@ pub static FAMILIES: &[Family] = &[
             "imalloc",
             "fallback_impl<",
             "newImpl<",
+            "handleOOM(",
         ],
         ..CUSTOM
     },
@@ -294,6 +307,7 @@ pub static FAMILIES: &[Family] = &[
         marks: &["gnu_get_libc_version", "_int_malloc"],
         entries: &[],
         has_operators: false,
+        mmap_depth: 5,
         fingerprint: Some("double free or corruption (out)"),
         internals: &[
             "_int_malloc",

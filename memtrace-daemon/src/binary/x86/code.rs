@@ -34,6 +34,14 @@ impl<'a> Code<'a> {
         (!instruction.is_invalid()).then_some(instruction)
     }
 
+    /// A whole function's instructions, up to any that is not valid.
+    pub(super) fn instructions(&self, function: &Range<u64>) -> impl Iterator<Item = Instruction> {
+        let bytes = self.binary.bytes_from(function.start).unwrap_or_default();
+        let bytes = bytes.get(..(function.end - function.start) as usize).unwrap_or_default();
+        let decoder = Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE);
+        decoder.into_iter().take_while(|instruction| !instruction.is_invalid())
+    }
+
     /// Decoding must stop at a function's end, because its last call may never return.
     pub(super) fn function_around(&self, address: u64) -> Option<Range<u64>> {
         self.unwind_range(address).or_else(|| {
@@ -74,6 +82,16 @@ impl<'a> Code<'a> {
         stub.filter(|stub| stub.flow_control() == FlowControl::IndirectBranch)
             .and_then(|stub| self.linked_callee(&stub))
             .unwrap_or(Callee { address: Some(target), linked_name: None })
+    }
+
+    /// The code whose address this instruction takes.
+    pub(super) fn function_pointer(&self, instruction: &Instruction) -> Option<u64> {
+        let takes_address =
+            instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand();
+        let address = takes_address.then(|| instruction.ip_rel_memory_address())?;
+        let mut code = self.binary.segments().iter().filter(|segment| segment.executable);
+        code.any(|segment| address.wrapping_sub(segment.address) < segment.file_size)
+            .then_some(address)
     }
 
     fn linked_callee(&self, branch: &Instruction) -> Option<Callee<'a>> {

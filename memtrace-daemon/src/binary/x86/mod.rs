@@ -1,5 +1,6 @@
 //! Reads x86-64 machine code to decide which instructions carry an allocator's probes.
 
+mod call_graph;
 mod code;
 mod flow;
 mod placement;
@@ -7,5 +8,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+pub use call_graph::CallGraph;
 pub use code::{Callee, Code};
 pub use placement::{Site, Tail, probed};

@@ -16,13 +16,6 @@ const MAX_TAIL_CALLS: usize = 32;
 /// Instructions in a function that only passes its call on.
 const MAX_FORWARDER_INSTRUCTIONS: usize = 24;
 
-const RETURN: Signature = Signature {
-    effect: Effect::Return,
-    size: NO_ARGUMENT,
-    count: NO_ARGUMENT,
-    pointer: NO_ARGUMENT,
-};
-
 /// What is known of a function that an entry point ends by jumping to.
 pub enum Tail {
     /// Its own probes finish the call.
@@ -175,7 +168,7 @@ impl<'a> Code<'a> {
             Flow::of(self, function)?.walk(start, Assumption::default(), |step| {
                 let site = |pointer| Site {
                     address: step.address(),
-                    signature: Signature { pointer, ..RETURN },
+                    signature: Signature { pointer, ..Signature::bare(Effect::Return) },
                 };
                 if step.returns() {
                     returns.push(site(NO_ARGUMENT));
