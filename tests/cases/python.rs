@@ -141,6 +141,30 @@ fn attach_names_the_leaking_line_of_a_web_server() {
 }
 
 #[test]
+fn a_librarys_memory_is_charged_to_the_calling_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let packages = folder.path().join("site-packages");
+    fs::create_dir(&packages).unwrap();
+    let package = "def three_mebibytes(): return bytearray(3 << 20)\n\
+                   exec('def generated(size): return bytearray(size)')\n";
+    fs::write(packages.join("installed.py"), package).unwrap();
+    let capture = run(&[], CPython::conda(9).script("charged.py").env("PYTHONPATH", packages));
+
+    let report = capture.report(&["--format", "json", "--view", "live"]);
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let sites = report["sites"].as_array().unwrap();
+    let line = |tag| format!("charged.py:{})", line_of("charged.py", tag));
+    let places =
+        [line("package"), line("dataclass"), line("standard library"), "<string>:1)".into()];
+    for (place, size) in places.iter().zip(2..) {
+        let is_there = |site: &&serde_json::Value| site["site"].as_str().unwrap().ends_with(place);
+        let bytes: u64 =
+            sites.iter().filter(is_there).map(|site| site["bytes"].as_u64().unwrap()).sum();
+        assert_eq!(bytes / MIB, size, "{place} in {report:#}");
+    }
+}
+
+#[test]
 fn a_container_has_its_own_paths_and_pids() {
     let python = CPython::debian();
     // The script exists only in the namespace, which is gone by the time of the report.

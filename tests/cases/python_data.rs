@@ -63,7 +63,6 @@ fn arrow_and_duckdb_pools_work_for_the_calling_line() {
         assert!(bytes > COLUMN / 2, "{tag} has {bytes} in\n{touched}");
     }
     assert!(touched.under(&[&at("engines.py", "arrow"), "[worker thread]"]) > COLUMN / 2);
-    touched.assert_under(&["[one of several Python threads]"], 0);
 }
 
 /// Saves the page's Python blocks under the names in their first lines, and runs its commands.

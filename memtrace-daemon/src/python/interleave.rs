@@ -39,6 +39,7 @@ impl PythonStack {
         let unmixed = (0..native.len()).map(Merged::Native);
         match self.link {
             Link::None => unmixed.collect(),
+            Link::Worker | Link::Ambiguous if self.is_python_thread(native) => unmixed.collect(),
             Link::Ambiguous => {
                 unmixed.chain([marker::WORKER_THREAD, marker::SEVERAL_THREADS].map(mark)).collect()
             }
@@ -67,5 +68,12 @@ impl PythonStack {
                 merged
             }
         }
+    }
+
+    /// A thread that Python started works for no other, even before its first frame.
+    fn is_python_thread(&self, native: &[NativePlace]) -> bool {
+        // The two outermost frames are libc's.
+        let mut start = native.iter().rev().take(3);
+        self.build.is_only_python && start.any(|frame| frame.in_interpreter.is_some())
     }
 }

@@ -95,6 +95,7 @@ impl PythonProcess {
         if walk.is_cut != 0 {
             frames.push(mark(marker::FRAMES_OMITTED));
         }
+        roles::disown_generated(frames.iter_mut().rev().map(|(frame, _)| frame));
         let links = [Link::Own, Link::Worker, Link::Ambiguous];
         let link = links.into_iter().find(|&link| link as u32 == walk.link).unwrap_or(Link::None);
         PythonStack { build: self.build.clone(), link, frames }

@@ -1,6 +1,8 @@
 //! Whose code a Python frame is.
 
-use crate::model::Role;
+use std::sync::Arc;
+
+use crate::model::{Frame, Role};
 
 /// The pseudo-files of code that packages generate.
 const GENERATED_BY_PACKAGES: [&str; 6] = [
@@ -11,6 +13,9 @@ const GENERATED_BY_PACKAGES: [&str; 6] = [
     "<makefun-gen-",
     "<eval_with_key>",
 ];
+
+/// The file of code that `exec`, `eval` or `python -c` got as a string.
+const UNNAMED: &str = "<string>";
 
 const IMPORT_MACHINERY: [&str; 3] = ["<frozen importlib.", "<frozen zipimport>", "<frozen runpy>"];
 
@@ -31,9 +36,25 @@ pub fn role_of(name: &str, file: &str) -> Role {
     }
 }
 
-/// Before 3.11 there is only the plain name to go by, which `python -c` could also define.
 fn is_dataclass_method(name: &str, file: &str) -> bool {
-    file == "<string>" && name.starts_with("__create_fn__")
+    file == UNNAMED && name.starts_with("__create_fn__")
+}
+
+/// Libraries make functions from strings too: named tuples, dataclasses, SQLAlchemy's wrappers.
+/// So below a line in one of the user's files, a string is the user's only if that line runs it.
+/// The frames come outermost first.
+pub fn disown_generated<'a>(frames: impl Iterator<Item = &'a mut Arc<Frame>>) {
+    let (mut is_below_file, mut caller_is_users) = (false, false);
+    for frame in frames {
+        if frame.role == Role::Application {
+            if frame.file.as_deref() != Some(UNNAMED) {
+                is_below_file = true;
+            } else if is_below_file && !(caller_is_users && frame.name == "<module>") {
+                Arc::make_mut(frame).role = Role::Package;
+            }
+        }
+        caller_is_users = frame.role == Role::Application;
+    }
 }
 
 fn is_package_folder(name: &str) -> bool {

@@ -20,7 +20,7 @@ def with_pandas():
     import pandas as pd
 
     left = pd.DataFrame({"key": range(ROWS), "a": range(ROWS)})  # pandas left
-    right = pd.DataFrame({"key": range(ROWS), "b": range(ROWS)})  # pandas right
+    right = pd.DataFrame({"key": range(1, ROWS + 1), "b": range(ROWS)})  # pandas right
     joined = left.merge(right, on="key", how="left")  # pandas join
     return left, right, joined
 
