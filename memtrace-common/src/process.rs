@@ -25,7 +25,6 @@ pub mod flag {
     pub const SPACE_STALE: u64 = 1 << 3;
     /// A fault may be on a shared mapping, so it pays to look the mapping up.
     pub const SHARED_MAPPINGS: u64 = 1 << 4;
-    pub const SWAPPED: u64 = 1 << 5;
     /// `mlockall(MCL_FUTURE)` fills its new mappings without faults.
     pub const LOCKS_FUTURE: u64 = 1 << 6;
     pub const OOM_KILLED: u64 = 1 << 7;

@@ -36,7 +36,7 @@ fn task_newtask(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let Some(parent) = task::current() else { return 0 };
-    let inherited = parent.flags.get() & (flag::HOLD | flag::SHARED_MAPPINGS | flag::SWAPPED);
+    let inherited = parent.flags.get() & (flag::HOLD | flag::SHARED_MAPPINGS);
     let memory = if clone_flags & CLONE_VM == 0 { flag::FORKED } else { flag::BORROWS_MEMORY };
     let mut identity = identity_of(child_task);
     identity.origin = parent.id.get() as u32;

@@ -44,7 +44,9 @@ fn page_fault(context: RawTracePointContext) -> u32 {
     let (address, error): (u64, u64) = (context.arg(0), context.arg(2));
     if address < USER_ADDRESS_END
         && let Some(process) = task::current()
-        && (error & IS_WRITE != 0 || process.has(flag::SHARED_MAPPINGS | flag::SWAPPED))
+        && (error & IS_WRITE != 0
+            || process.has(flag::SHARED_MAPPINGS)
+            || process.rss[rss::SWAP].get() != 0)
         && !process.has(flag::BORROWS_MEMORY)
     {
         touch(process, address, error);
@@ -71,12 +73,12 @@ fn touch(process: &Process, address: u64, error: u64) {
     if stack == 0 {
         let Some(backing) = classify(process, address) else { return };
         is_shared = backing == Backing::SharedMemory;
-        // Reading private memory maps the zero page or a file's.
-        if !is_write && !is_shared {
+        // Reading private memory maps the zero page or a file's, unless the page was swapped out.
+        if !is_write && !is_shared && !may_be_in_swap(process, address) {
             return;
         }
         stack = stack::capture(process, Kind::Resident, 0);
-    } else if !is_write && !is_shared && !process.has(flag::SWAPPED) {
+    } else if !is_write && !is_shared && process.rss[rss::SWAP].get() == 0 {
         return;
     }
     let Some(region) = pages::open_region(process, address) else { return };
@@ -98,6 +100,12 @@ fn touch(process: &Process, address: u64, error: u64) {
         // A copied page leaves the process's counter as it is, but is new to the tree.
         renew_peaks(process);
     }
+}
+
+/// While a process has pages in swap, its reads of the zero page are taken for such pages too.
+#[inline(always)]
+fn may_be_in_swap(process: &Process, address: u64) -> bool {
+    process.rss[rss::SWAP].get() != 0 && vma::find(address).is_some_and(|vma| vma.file() == 0)
 }
 
 /// What a fault at the first page of a granule is on, unless that is of no concern.
@@ -203,9 +211,7 @@ fn rss_stat(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let before = process.rss[index].swap(bytes);
-    if index == rss::SWAP {
-        process.flags.or(flag::SWAPPED);
-    } else if index != rss::FILE {
+    if index == rss::ANON || index == rss::SHMEM {
         if bytes >= before + HUGE_JUMP_BYTES {
             widen_last_fault(process);
         }

@@ -12,6 +12,8 @@ mod leftovers;
 mod privilege;
 mod python;
 mod python_data;
+mod resident;
+mod stacks;
 mod transparency;
 mod trees;
 mod tutorial;

@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::role;
 use crate::{
-    binary::{Binary, GoTable, Unwinder},
-    model::{Frame, Language, Role},
+    binary::{Binary, GoTable, Unwinder, is_allocator_function},
+    model::{Frame, Language},
     python,
 };
 
@@ -171,7 +171,7 @@ fn unnamed(binary: &Binary, address: u64) -> Frame {
 
 fn frame(binary: &Binary, name: &str, file: Option<String>, line: Option<u32>) -> Frame {
     let library = role::of_library(binary.path());
-    let name = if library == Some(Role::Standard) { public_name(name) } else { name };
+    let name = public_name(name);
     Frame {
         name: name.to_owned(),
         language: Language::Native,
@@ -185,7 +185,7 @@ fn frame(binary: &Binary, name: &str, file: Option<String>, line: Option<u32>) -
 
 /// glibc has several names for each function, and which one is found depends on its debug files.
 fn public_name(name: &str) -> &str {
-    let name = name.split('@').next().unwrap_or(name);
+    let name = name.split_once("@GLIBC").map_or(name, |(name, _)| name.trim_end_matches('@'));
     let name = name.strip_prefix("__GI_").unwrap_or(name);
-    name.strip_prefix("__libc_").filter(|name| !name.starts_with("start_")).unwrap_or(name)
+    name.strip_prefix("__libc_").filter(|name| is_allocator_function(name)).unwrap_or(name)
 }

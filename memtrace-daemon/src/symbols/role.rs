@@ -22,8 +22,8 @@ const STANDARD_LIBRARIES: [&str; 13] = [
     "libstd-",
 ];
 
-/// How names in the standard libraries of Rust, C++, Go and C begin, where those are linked in.
-const STANDARD_PREFIXES: [&str; 22] = [
+/// How names in the standard libraries of Rust, C++, Go, C and V8 begin, where those are linked in.
+const STANDARD_PREFIXES: &[&str] = &[
     "std::",
     "core::",
     "alloc::",
@@ -46,6 +46,9 @@ const STANDARD_PREFIXES: [&str; 22] = [
     "__str",
     "_start",
     "gcWriteBarrier",
+    "v8::",
+    "Builtins_",
+    "heap::base::",
 ];
 const STANDARD_FUNCTIONS: [&str; 9] = [
     "memset",
