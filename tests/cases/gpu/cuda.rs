@@ -134,7 +134,7 @@ fn a_full_table_is_counted_and_loses_no_allocated_byte() {
 
 #[test]
 fn a_python_script_gets_heap_device_and_pinned_memory_on_their_lines() {
-    let script = source("gpu/three_lines.py");
+    let script = source("python/gpu_lines.py");
     let text = fs::read_to_string(&script).unwrap();
     let line_of = |call| 1 + text.lines().position(|line| line.starts_with(call)).unwrap();
     let expected = [
@@ -145,7 +145,7 @@ fn a_python_script_gets_heap_device_and_pinned_memory_on_their_lines() {
     let total = CONTEXT_BYTES + 512 * MIB;
 
     let machine = Machine::new(ONE_GPU);
-    let mut python = CPython::debian().script("gpu/three_lines.py");
+    let mut python = CPython::debian().script("gpu_lines.py");
     let options = ["--exact", "--interval", "100ms", "--listen", "127.0.0.1:0"];
     let tracing = start_run(&options, machine.host(&mut python));
     await_series(|| tracing.metrics(), "memtrace_gpu_process_bytes", &[], Some(total));
@@ -154,7 +154,7 @@ fn a_python_script_gets_heap_device_and_pinned_memory_on_their_lines() {
     let table = capture.report(&["--format", "json", "--by", "line"]);
     let table: serde_json::Value = serde_json::from_str(&table).unwrap();
     for (memory, line, bytes) in expected {
-        let frame = format!("*(*three_lines.py:{line})");
+        let frame = format!("*(*gpu_lines.py:{line})");
         capture.folded(memory, "live").assert_under(&[&frame], bytes);
         let mut rows = table["lines"].as_array().unwrap().iter();
         let row = rows.find(|row| row["line"] == line && row["file"] == script.to_str().unwrap());
