@@ -1,6 +1,6 @@
 //! One poll of one GPU.
 
-use std::{collections::BTreeMap, fs, mem};
+use std::{collections::BTreeMap, mem};
 
 use jiff::Timestamp;
 use nvml_wrapper::{
@@ -12,7 +12,7 @@ use super::{
     library::{Library, Pids},
     lists::{self, Holdings, available},
 };
-use crate::model::GpuDevice;
+use crate::{host::process, model::GpuDevice};
 
 /// A GPU has seven MIG slots today.
 const MAX_MIG_SLOTS: u32 = 64;
@@ -39,7 +39,7 @@ pub struct Sample {
 #[derive(Clone, Copy, Debug)]
 pub struct Holder {
     pub pid: u32,
-    /// In clock ticks since boot. It tells a process from the next one with its pid.
+    /// Its start time, which tells a process from the next one with its pid.
     pub birth: Option<u64>,
     pub bytes: Option<u64>,
 }
@@ -176,6 +176,7 @@ impl Part {
     }
 
     fn into_sample(self, pids: Pids) -> Sample {
+        let birth = |pid| Some(process::stat(pid)?.start_time);
         let holder = |(pid, bytes)| Holder { pid, birth: birth(pid), bytes };
         let holdings = self.holdings.filter(|_| pids != Pids::None);
         let holders = holdings.map(|holdings| holdings.into_iter().map(holder).collect());
@@ -228,10 +229,4 @@ fn optional<T>(result: Result<T, NvmlError>, errors: &mut Vec<NvmlError>) -> Opt
         Err(error) => errors.push(error),
     }
     None
-}
-
-fn birth(pid: u32) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_comm = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_comm).ok()?.split_whitespace().nth(19)?.parse().ok()
 }

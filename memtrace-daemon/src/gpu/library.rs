@@ -1,11 +1,8 @@
 //! An initialised NVML, and what its pids mean.
 
-use std::{fs, os::unix::fs::MetadataExt};
-
 use nvml_wrapper::{Nvml, error::NvmlError};
 
-/// The kernel gives the initial pid namespace this inode number.
-const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+use crate::host::process::is_in_pid_namespace;
 
 /// From this version on, process lists hold pids as the caller's namespace sees them.
 const FIRST_NAMESPACE_AWARE_DRIVER: (u32, u32) = (535, 113);
@@ -36,9 +33,7 @@ impl Library {
     pub fn open() -> Result<Self, NvmlError> {
         let nvml = Nvml::init()?;
         let version = nvml.sys_driver_version().unwrap_or_else(|_| "of unknown version".into());
-        let on_host = fs::metadata("/proc/self/ns/pid")
-            .is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE);
-        let pids = Pids::of(&version, on_host);
+        let pids = Pids::of(&version, !is_in_pid_namespace());
         Ok(Self { driver: Driver { version, gpu_count: nvml.device_count()?, pids }, nvml })
     }
 }

@@ -82,11 +82,24 @@ fn addresses_that_pass_between_threads_keep_the_books_exact() {
 }
 
 #[test]
+fn a_reset_after_an_attach_frees_the_memory_of_a_context_that_was_never_seen() {
+    let mut program = Child::spawn_ready(&mut scene("stepped"));
+    let tracing = attach(program.pid(), &["--no-heap"]);
+    program.send("");
+    program.send("");
+    program.wait().success();
+    let capture = tracing.wait().success();
+    capture.folded("gpu", "peak").assert_under(&["main", "step"], 128 * MIB);
+    assert_eq!(["gpu", "pinned"].map(|memory| capture.folded(memory, "live").total()), [0, 0]);
+    assert!(capture.output.stderr.contains("pinned before the CUDA probes"), "{}", capture.output);
+}
+
+#[test]
 fn the_daemon_probes_a_running_program_and_shows_older_memory_as_untracked() {
     let machine = Machine::new(ONE_GPU);
     let cgroup = Cgroup::create();
     let mut program = Child::spawn_ready(cgroup.enter(machine.host(&mut scene("stepped"))));
-    let daemon = machine.daemon(&cgroup, &["--heap", "off"]);
+    let daemon = machine.daemon(&cgroup, &[]);
     let pid = program.pid().to_string();
     let await_sites = |memory, bytes| {
         let labels = [("pid", pid.as_str()), ("memory", memory)];

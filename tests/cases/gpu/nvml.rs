@@ -96,6 +96,14 @@ fn without_a_gpu_it_says_so_once_and_goes_on() {
 }
 
 #[test]
+fn nvml_can_be_left_alone() {
+    let machine = Machine::new(TWO_GPUS);
+    let capture = run(&["--no-heap", "--no-nvml"], machine.host(&mut scene("spike")));
+    assert_eq!(machine.count_events("init"), 0);
+    assert_eq!(capture.folded("gpu", "peak").total(), 700 * MIB);
+}
+
+#[test]
 fn processes_count_once_on_each_gpu_and_the_rest_is_unexplained() {
     let scene = Scene::start(&format!(
         "{TWO_GPUS}

@@ -233,6 +233,7 @@ static void stepped(void) {
         CHECK(cuDevicePrimaryCtxRetain(&context, 0));
         CHECK(cuDevicePrimaryCtxRelease_v2(0));
     }
+    CHECK(cuDevicePrimaryCtxReset_v2(0));
 }
 
 // Calls the driver without a pause, until its input ends.
