@@ -19,6 +19,7 @@ share=$name/share
 install -Ds "$binary" "$name/bin/memtrace"
 install -Dm644 -t "$name/lib/systemd/system" "$deploy"/systemd/*.service
 install -Dm644 -t "$share/doc/memtrace" "$deploy"/../README.md "$deploy"/../LICENSE-*
+install -Dm644 -t "$share/doc/memtrace/memtrace-ebpf" "$deploy/../memtrace-ebpf/LICENSE-GPL2"
 cp -R "$deploy/../docs" "$share/doc/memtrace"
 install -Dm644 -t "$share/memtrace/grafana" "$deploy"/grafana/dashboards/*.json
 install -Dm644 -t "$share/memtrace/prometheus" "$deploy/prometheus/alerts.yml"

@@ -15,9 +15,31 @@ use crate::cases::{build_cases, build_memtrace, privileged};
 use crate::shell::{self, run};
 
 /// The topics whose outcome depends on the kernel.
-const TRACING_CASES: &[&str] = &["harness::"];
+const TRACING_CASES: &[&str] = &[
+    "gpu::cuda::",
+    "harmless::",
+    "heap::accounting::",
+    "heap::call_paths::",
+    "heap::large_only::",
+    "heap::mapped::",
+    "python::",
+    "resident::",
+    "stacks::",
+    "transparency::",
+    "trees::",
+];
+/// Cases that need a tool that the guests lack, or hours of emulation.
+const HOST_ONLY_CASES: &[&str] =
+    &["million_blocks", "a_debugger", "dask_workers", "in_a_guest", "in_node"];
 /// One case for each way in which memtrace uses the kernel.
-const SHORT_CASES: &[&str] = &["harness::"];
+const SHORT_CASES: &[&str] = &[
+    "gpu::cuda::a_python_script",
+    "harmless::a_seccomp_filter",
+    "heap::accounting::awkward_calls::glibc",
+    "heap::mapped::ranges_are_cut_moved_and_overlaid::glibc",
+    "a_spike_between_snapshots",
+    "trees::a_forked_child",
+];
 const CASES_IN_GUEST: &str = "/usr/local/bin/cases";
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
@@ -84,19 +106,22 @@ impl Job {
             ensure!(names.contains(filter), "no case has {filter} in its name");
         }
 
+        let skips = HOST_ONLY_CASES.iter().flat_map(|&name| ["--skip", name]);
+        let arguments: Vec<&str> = filters.into_iter().chain(skips).collect();
+
         say("running the cases here first, to compile and list what they use");
         let list = shell::target().join("used-cache-entries");
         fs::write(&list, "")?;
         let mut on_host = privileged(&cases);
         on_host.env("MEMTRACE_BIN", memtrace).env(setup::USED_ENTRIES_VARIABLE, &list);
-        run(on_host.arg("--quiet").args(&filters))?;
+        run(on_host.arg("--quiet").args(&arguments))?;
 
         let script = format!(
             "MEMTRACE_BIN={BINARY} {}=1 {}='{}' {CASES_IN_GUEST} '{}'",
             setup::GUEST_VARIABLE,
             setup::CACHE_VARIABLE,
             setup::cache().display(),
-            filters.join("' '"),
+            arguments.join("' '"),
         );
         let files = vec![(memtrace.into(), BINARY.into()), (cases, CASES_IN_GUEST.into())];
         let mut job = Self { files, script, systemd: false };
