@@ -26,8 +26,9 @@ static SENT_CODE: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(8192,
 
 const MAX_THREADS: u64 = 4096;
 const TASK_INTERRUPTIBLE: u32 = 1;
-/// `futex`, `futex_waitv` and `futex_wait`.
-const WAITS_FOR_THREAD: [u64; 3] = [202, 449, 455];
+const FUTEX: u64 = 202;
+const FUTEX_WAITV: u64 = 449;
+const FUTEX_WAIT: u64 = 455;
 
 #[repr(C)]
 pub struct Scratch {
@@ -78,18 +79,19 @@ fn send_code(process: &Process, interpreter: &Interpreter, slot: Slot, index: u3
     let scratch = &mut slot.get().python;
     let frame = *scratch.reader.event.walk.frame(index);
     scratch.sent_key[1] = frame.fingerprint;
-    if frame.fingerprint == 0 || SENT_CODE.get_ptr(&scratch.sent_key).is_some() {
+    let key = &scratch.sent_key;
+    if frame.fingerprint == 0 || SENT_CODE.get_ptr(key).is_some() {
         return;
     }
     let mut reader = Reader::new(Current(slot), interpreter, &mut scratch.reader);
     // Another thread's frame may have returned since the walk.
-    let is_sent = reader.fingerprint(frame.code) == scratch.sent_key[1]
+    let is_sent = reader.fingerprint(frame.code) == key[1]
         && reader.copy_code(&mut scratch.code, |event| {
             let length = offset_of!(CodeEvent, data) as u64 + u64::from(event.piece.bytes);
             maps::send_part(process, event, length)
         });
     if is_sent {
-        _ = SENT_CODE.insert(&scratch.sent_key, &scratch.sent_key[0], 0);
+        _ = SENT_CODE.insert(key, 0, 0);
     }
 }
 
@@ -140,6 +142,6 @@ impl Target for Current {
             .wrapping_sub(field!(kernel::current_task(), task_stack));
         let registers = field!(task, task_stack).wrapping_add(place);
         let call = kernel::read(registers.wrapping_add(offset_of!(pt_regs, orig_rax) as u64));
-        !WAITS_FOR_THREAD.iter().any(|&wait| wait == call)
+        !matches!(call, FUTEX | FUTEX_WAITV | FUTEX_WAIT)
     }
 }
