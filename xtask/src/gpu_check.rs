@@ -130,8 +130,8 @@ fn check_process_total(tracing: &Tracing, pid: &str, step: &str, tally: &mut Tal
         let theirs = rows.iter().find(|row| row[0] == pid).and_then(|row| row[1].parse().ok());
         Ok((mib(&tracing.metrics(), PROCESS_BYTES, ("pid", pid)), theirs))
     })?;
-    let claim = format_args!("{step}: the process has {ours:?} MiB, in nvidia-smi {theirs:?}");
-    tally.judge(ours.is_some() && agree(ours, theirs), claim);
+    let figures = compared(ours, theirs);
+    tally.judge(ours.is_some() && agree(ours, theirs), format_args!("{step}: process {figures}"));
     Ok(theirs.unwrap_or(0))
 }
 
@@ -144,9 +144,8 @@ fn check_devices(tracing: &Tracing, tally: &mut Tally) -> Result<()> {
                 let name = format!("memtrace_gpu_device_{figure}_bytes");
                 Ok((mib(&tracing.metrics(), &name, ("gpu", &row[0])), row[1].parse().ok()))
             })?;
-            let claim =
-                format_args!("GPU {index}: {ours:?} MiB {figure}, in nvidia-smi {theirs:?}");
-            tally.judge(agree(ours, theirs), claim);
+            let figures = compared(ours, theirs);
+            tally.judge(agree(ours, theirs), format_args!("GPU {index}: {figure} {figures}"));
         }
     }
     // Only the machine's other work can show these: a desktop, or an MPS server.
@@ -202,6 +201,11 @@ fn settle(mut read: impl FnMut() -> Result<Figures>) -> Result<Figures> {
 /// nvidia-smi rounds to whole MiB.
 fn agree(ours: Option<u64>, theirs: Option<u64>) -> bool {
     ours.zip(theirs).map_or(ours == theirs, |(ours, theirs)| ours.abs_diff(theirs) <= 1)
+}
+
+fn compared(ours: Option<u64>, theirs: Option<u64>) -> String {
+    let shown = |mib: Option<u64>| mib.map_or("not available".into(), |mib| format!("{mib} MiB"));
+    format!("{}, in nvidia-smi {}", shown(ours), shown(theirs))
 }
 
 fn mib(metrics: &Metrics, name: &str, label: (&str, &str)) -> Option<u64> {
