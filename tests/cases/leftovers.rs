@@ -42,8 +42,8 @@ fn levels(memtrace: u32) -> BTreeMap<String, usize> {
 
 fn check_short_lives(memtrace: u32, parent: &mut Child, count: u32) {
     debian(&["bpftool"]);
-    // The parent's own first fork adds stacks and pages that stay.
-    const ROOM_FOR_THE_PARENT: usize = 20;
+    // The parent's own first fork adds stacks and pages, and naming them opens its files.
+    const ROOM_FOR_THE_PARENT: usize = 50;
     let before = levels(memtrace);
     assert!(before["PROCESSES"] >= 1, "{before:?}");
     parent.send(&count.to_string());
@@ -53,7 +53,7 @@ fn check_short_lives(memtrace: u32, parent: &mut Child, count: u32) {
         let after = levels(memtrace);
         let is_back = after.iter().all(|(name, level)| {
             let is_the_parents =
-                ["RULES", "TALLIES", "REGIONS", "THREADS"].contains(&name.as_str());
+                ["RULES", "TALLIES", "REGIONS", "THREADS", "open files"].contains(&name.as_str());
             *level <= before[name] + if is_the_parents { ROOM_FOR_THE_PARENT } else { 0 }
         });
         if shown.replace(after.clone()).as_ref() != Some(&after) {
