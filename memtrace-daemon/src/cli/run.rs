@@ -17,8 +17,6 @@ const MEMTRACE_FAILED: u8 = 125;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
-    #[command(flatten)]
-    tracing: TracingArgs,
     /// Exit with 123 if the process tree's peak resident memory exceeded this, such as 600MB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     fail_above: Option<u64>,
@@ -34,6 +32,8 @@ pub struct RunArgs {
     /// The program to run, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    tracing: TracingArgs,
 }
 
 pub fn run(args: &RunArgs) -> ExitCode {
