@@ -12,6 +12,7 @@ mod leftovers;
 mod privilege;
 mod python;
 mod python_data;
+mod reference;
 mod resident;
 mod stacks;
 mod transparency;
