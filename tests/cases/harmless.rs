@@ -51,3 +51,20 @@ fn a_sanitized_program_exits_as_it_would() {
         assert_eq!(output.stderr.matches("detected memory leaks").count(), 4, "{output}");
     }
 }
+
+#[test]
+fn no_return_probe_is_used_on_a_kernel_that_filters_them() {
+    let mut target = Command::new(workload("watchful_allocator.c", &[]));
+    let options = ["--exact", "--allocator-prefix", "own_"];
+    assert_eq!(run(&options, &target).output.stdout, "return probes\n");
+
+    let stand_in = Build::new("filtered_uretprobe.c").library("libfiltered.so").compile();
+    let capture = run(&options, target.env("LD_PRELOAD", &stand_in));
+    capture.folded("heap", "live").assert_under(&["main", "own_malloc"], 100 * 1000);
+    // Before Linux 6.11 they make no system call, and are safe whatever is filtered.
+    let kernel_types = std::fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let is_affected = String::from_utf8_lossy(&kernel_types).contains("sys_uretprobe");
+    assert_eq!(capture.output.stdout, if is_affected { "none\n" } else { "return probes\n" });
+    let doctor = finish(memtrace(&["doctor"]).env("LD_PRELOAD", stand_in)).success();
+    assert_eq!(doctor.stdout.contains("CVE-2025-21834"), is_affected, "{doctor}");
+}
