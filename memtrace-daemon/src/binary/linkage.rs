@@ -1,10 +1,13 @@
 //! A file's references to functions that the dynamic loader binds.
 
+use std::cell::OnceCell;
+
 use object::{
     LittleEndian,
-    elf::{R_X86_64_IRELATIVE, Rela64, Sym64},
+    elf::{R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_JUMP_SLOT, Rela64, Sym64},
     pod::{self, Pod},
 };
+use rustc_hash::FxHashMap;
 
 use super::Binary;
 
@@ -12,6 +15,8 @@ pub struct Linkage<'a> {
     symbols: &'a [Sym64<LittleEndian>],
     names: &'a [u8],
     relocations: [&'a [Rela64<LittleEndian>]; 2],
+    /// The relocations that name a function, by the address that they fill in.
+    slots: OnceCell<FxHashMap<u64, &'a Rela64<LittleEndian>>>,
 }
 
 /// A function that is called through the global offset table.
@@ -28,6 +33,7 @@ impl<'a> Linkage<'a> {
             symbols: table(binary, ".dynsym"),
             names: table(binary, ".dynstr"),
             relocations: [table(binary, ".rela.plt"), table(binary, ".rela.dyn")],
+            slots: OnceCell::new(),
         }
     }
 
@@ -52,8 +58,15 @@ impl<'a> Linkage<'a> {
 
     /// The function whose address the loader stores at `slot`.
     pub fn bound_to(&self, slot: u64) -> Option<Linked<'a>> {
-        let mut relocations = self.relocations.iter().copied().flatten();
-        let relocation = relocations.find(|entry| entry.r_offset.get(LittleEndian) == slot)?;
+        let slots = self.slots.get_or_init(|| {
+            let kinds = [R_X86_64_JUMP_SLOT, R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE];
+            let relocations = self.relocations.iter().copied().flatten();
+            relocations
+                .filter(|entry| kinds.contains(&entry.r_type(LittleEndian, false)))
+                .map(|entry| (entry.r_offset.get(LittleEndian), entry))
+                .collect()
+        });
+        let relocation = slots.get(&slot)?;
         if relocation.r_type(LittleEndian, false) == R_X86_64_IRELATIVE {
             // The addend is the function that picks an implementation for this processor.
             let chooser = Some(relocation.r_addend.get(LittleEndian) as u64);

@@ -13,3 +13,12 @@ fn is_exact_through_every_entry_point(allocator: Allocator) {
 }
 on_each!(is_exact_through_every_entry_point: glibc => Glibc, musl => Musl, jemalloc => Jemalloc,
     static_jemalloc => StaticJemalloc, mimalloc => Mimalloc, tcmalloc => Tcmalloc);
+
+fn spares_small_calls_their_traps(allocator: Allocator) {
+    let capture = allocator.trace(&["--large-only"], "call_paths.c", &[]);
+    capture.folded("heap", "peak").assert_under(&["main"], 8_000_000);
+    // Of its 38,000 calls, only those that refill or flush the allocator's cache leave the fast path.
+    let hits = command_entry(&capture)["heap"]["probe_hits"].as_u64().unwrap();
+    assert!(hits < 1000, "{hits} traps");
+}
+on_each!(spares_small_calls_their_traps: jemalloc => Jemalloc, static_jemalloc => StaticJemalloc);

@@ -83,7 +83,9 @@ fn polars_join_shows_its_columns_under_polars_functions() {
     let in_polars = peak.under(&["*polars_*::*"]);
     assert!(in_polars >= 320_000_000, "{in_polars} bytes under polars in\n{peak}");
     let whole = peak.bytes_where(|stack| {
-        ["_start", "*clone*", "*start_thread"].iter().any(|root| stack.passes_through(&[root]))
+        ["__libc_start_main", "start_thread", "_dl_start_user"]
+            .iter()
+            .any(|root| stack.passes_through(&[root]))
             && !stack.passes_through(&["[incomplete stack]"])
     });
     assert!(whole * 100 >= peak.total() * 99, "{whole} bytes on whole stacks in\n{peak}");
