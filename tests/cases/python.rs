@@ -165,6 +165,22 @@ fn a_librarys_memory_is_charged_to_the_calling_line() {
 }
 
 #[test]
+fn small_objects_are_arenas_unless_python_is_told_to_use_malloc() {
+    /// The strings' headers alone.
+    const STRINGS: u64 = 100_000 * 48;
+    for (allocator, [present, absent]) in
+        [("pymalloc", ["mapped", "heap"]), ("malloc", ["heap", "mapped"])]
+    {
+        let mut python = Command::new(CPython::debian().executable);
+        python.args(["-c", "names = [None] * 100_000\nfor n in range(100_000): names[n] = str(n)"]);
+        let capture = run(&[], python.env("PYTHONMALLOC", allocator));
+        let on_line = |memory| capture.folded(memory, "peak").under(&["<module> (<string>:2)"]);
+        assert!(on_line(present) > STRINGS / 2, "{allocator}: {} {present}", on_line(present));
+        assert!(on_line(absent) < MIB, "{allocator}: {} {absent}", on_line(absent));
+    }
+}
+
+#[test]
 fn a_container_has_its_own_paths_and_pids() {
     let python = CPython::debian();
     // The script exists only in the namespace, which is gone by the time of the report.

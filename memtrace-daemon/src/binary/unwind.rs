@@ -1,6 +1,6 @@
 //! Unwind rules, from a file's `.eh_frame` or, failing that, from its code.
 
-use std::sync::OnceLock;
+use std::{ops::Range, sync::OnceLock};
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice,
@@ -63,6 +63,11 @@ impl Unwinder {
 
     pub fn function_start(&self, binary: &Binary, address: u64) -> Option<u64> {
         self.entry(binary, address).map(|(_, _, entry)| entry.initial_address())
+    }
+
+    pub fn function_range(&self, binary: &Binary, address: u64) -> Option<Range<u64>> {
+        self.entry(binary, address)
+            .map(|(_, _, entry)| entry.initial_address()..entry.end_address())
     }
 
     fn entry<'a>(

@@ -8,7 +8,7 @@ use memtrace_common::python::{Interpreter, Layout};
 
 use super::layouts;
 use crate::{
-    binary::{Binary, Symbol},
+    binary::{Binary, Symbol, Unwinder},
     model::{Frame, Role},
 };
 
@@ -104,22 +104,18 @@ fn word_at(binary: &Binary, address: u64) -> Option<u64> {
 /// part's symbol, but the function's conditional jumps still lead there.
 fn with_cold_part(binary: &Binary, function: Symbol) -> Vec<Range<u64>> {
     let hot = function.address..function.address.saturating_add(function.size);
-    let decode = |start: u64, length: u64| {
-        let code = binary.bytes_from(start).unwrap_or_default();
-        let code = code.get(..length as usize).unwrap_or(code);
-        Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter()
-    };
-    let targets: Vec<u64> = decode(hot.start, function.size)
+    let code = binary.bytes_from(hot.start).unwrap_or_default();
+    let code = code.get(..function.size as usize).unwrap_or(code);
+    let unwinder = Unwinder::default();
+    let cold = Decoder::with_ip(64, code, hot.start, DecoderOptions::NONE)
+        .into_iter()
         .filter(|instruction| instruction.flow_control() == FlowControl::ConditionalBranch)
         .map(|instruction| instruction.near_branch_target())
         .filter(|target| !hot.contains(target))
-        .collect();
-    let cold = targets.iter().min().zip(targets.iter().max()).and_then(|(&first, &last)| {
-        let end = decode(last, 4096)
-            .find(|instruction| instruction.flow_control() == FlowControl::UnconditionalBranch)?;
-        // Jumps that scatter wider than this are tail calls.
-        (last - first < 4 * function.size).then(|| first..end.next_ip())
-    });
+        // A jump to a function's start may be a tail call.
+        .find_map(|target| {
+            unwinder.function_range(binary, target).filter(|part| part.start != target)
+        });
     [hot].into_iter().chain(cold).collect()
 }
 

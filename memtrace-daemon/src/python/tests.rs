@@ -100,6 +100,16 @@ fn the_walk_finds_the_frames_that_python_reports() {
 }
 
 #[test]
+fn the_evaluators_cold_part_is_found_without_its_symbol() {
+    let python = CPython::conda(9);
+    let (binary, build) = (open(&python.executable), build_of(&python));
+    let cold = binary.symbol("_PyEval_EvalFrameDefault.cold").unwrap();
+    let (start, end) = (cold.address, cold.address + cold.size);
+    let found = [start - 1, start, end - 1, end].map(|address| build.is_evaluator(address));
+    assert_eq!(found, [false, true, true, false]);
+}
+
+#[test]
 fn other_files_hold_no_interpreter() {
     for path in ["/bin/sh", "/lib/x86_64-linux-gnu/libc.so.6"] {
         assert!(detect(&open(path.as_ref())).unwrap().is_none(), "{path}");
@@ -107,7 +117,7 @@ fn other_files_hold_no_interpreter() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_bytes_decode_as_a_line_table(minor in 9..15u32, first_line: u32, table: Vec<u8>, offset: u32) {
