@@ -18,15 +18,14 @@ enum { KIB = 1 << 10, MIB = 1 << 20 };
 // A test that fails must not take the machine's memory with it.
 static const size_t MAX_LEAKED = (size_t)3 << 30;
 
-static inline __attribute__((always_inline)) void *touched(size_t bytes) {
-    return keep(memset(keep(malloc(bytes)), 1, bytes));
-}
+// A macro, so that the site is its user.
+#define TOUCHED(bytes) keep(memset(keep(malloc(bytes)), 1, bytes))
 
-NOINLINE static void *open_session(size_t bytes) { return touched(bytes); }
-NOINLINE static void *format_reply(void) { return touched(8 * KIB); }
-NOINLINE static void *remember_client(void) { return touched(500); }
-NOINLINE static void *warm_cache(void) { return touched(64 * KIB); }
-NOINLINE static void *hold(size_t bytes) { return touched(bytes); }
+NOINLINE static void *open_session(size_t bytes) { return TOUCHED(bytes); }
+NOINLINE static void *format_reply(void) { return TOUCHED(8 * KIB); }
+NOINLINE static void *remember_client(void) { return TOUCHED(500); }
+NOINLINE static void *warm_cache(void) { return TOUCHED(64 * KIB); }
+NOINLINE static void *hold(size_t bytes) { return TOUCHED(bytes); }
 
 NOINLINE static void fill_batch(char *batch, size_t offset) {
     keep(memset(batch + offset, 1, 256 * KIB));

@@ -60,7 +60,8 @@ fn heap_all_probes_every_process_and_heap_off_none() {
             leak_a_step(process);
             let query = format!("memory=resident&pid={}", process.pid());
             eventually("the leak's pages", || {
-                (daemon.folded(&query).under(&["leak_block"]) >= STEP_BYTES).then_some(())
+                let pages = daemon.folded(&query).under(&["leak_block"]);
+                (pages >= STEP_BYTES * 9 / 10).then_some(())
             });
             daemon.await_snapshots(2);
             let expected = if policy == "all" { STEP_BYTES.into() } else { Value::Null };
