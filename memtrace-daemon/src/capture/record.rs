@@ -88,6 +88,7 @@ pub struct Heap {
     /// Name, live bytes, allocated bytes and allocated blocks.
     allocators: Vec<(String, u64, u64, u64)>,
     probe_hits: u64,
+    probe_nanos: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -222,6 +223,7 @@ impl Heap {
             until: heap.until.map(store_time),
             allocators: heap.allocators.iter().map(allocator).collect(),
             probe_hits: heap.probe_hits,
+            probe_nanos: heap.probe_cost.and_then(|cost| cost.as_nanos().try_into().ok()),
         }
     }
 
@@ -243,6 +245,7 @@ impl Heap {
             until: self.until.map(load_time),
             allocators: self.allocators.into_iter().map(allocator).collect(),
             probe_hits: self.probe_hits,
+            probe_cost: self.probe_nanos.map(std::time::Duration::from_nanos),
         }
     }
 }

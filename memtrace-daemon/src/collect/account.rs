@@ -1,6 +1,6 @@
 //! Joins one process's kernel record, tallies and notes into a [`Process`].
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use memtrace_common::{
@@ -56,6 +56,7 @@ pub struct Context<'a> {
     pub tree: &'a Tree,
     pub allocator_names: &'a [&'static str],
     pub gpus: &'a GpuReading,
+    pub trap_cost: Option<Duration>,
 }
 
 pub fn total(level: &Level) -> Total {
@@ -106,7 +107,7 @@ impl Account {
         let process = Process {
             ended,
             oom_killed: record.has(flag::OOM_KILLED),
-            heap: self.heap(record, context.allocator_names),
+            heap: self.heap(record, context),
             rss: Rss {
                 anon: record.rss[rss::ANON].get(),
                 file: record.rss[rss::FILE].get(),
@@ -172,9 +173,10 @@ impl Account {
             .unwrap_or_else(|| Arc::new(info))
     }
 
-    fn heap(&self, record: &record::Process, names: &[&str]) -> Heap {
+    fn heap(&self, record: &record::Process, context: &Context) -> Heap {
+        let probe_hits = control::probe_hits(record);
         let allocators = self.allocators.iter().map(|(index, has_slow_paths)| AllocatorUsage {
-            name: names[*index].into(),
+            name: context.allocator_names[*index].into(),
             live_bytes: record.allocators[*index].live_bytes.get_level(),
             allocated: amount(record.allocators[*index].allocated.get()),
             has_slow_paths: *has_slow_paths,
@@ -184,7 +186,8 @@ impl Account {
             since: self.heap.map(|(_, since)| since),
             until: self.heap_until,
             allocators: allocators.collect(),
-            probe_hits: control::probe_hits(record),
+            probe_hits,
+            probe_cost: context.trap_cost.map(|cost| cost.mul_f64(probe_hits as f64)),
         }
     }
 

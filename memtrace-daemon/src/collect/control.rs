@@ -3,9 +3,10 @@
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::{
-        Arc,
+        Arc, OnceLock,
         mpsc::{self, Receiver, Sender},
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -32,6 +33,7 @@ pub(super) enum Trigger {
 pub struct Control {
     pub(super) books: Arc<Books>,
     gpus: Arc<Gpus>,
+    pub(super) trap_cost: Arc<OnceLock<Duration>>,
     requests: Sender<Request>,
     bell: Arc<EventFd>,
     triggers: Sender<Trigger>,
@@ -44,7 +46,8 @@ impl Control {
     ) -> Result<(Self, Receiver<Request>, Receiver<Trigger>)> {
         let ((requests, requested), (triggers, triggered)) = (mpsc::channel(), mpsc::channel());
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        Ok((Self { books, gpus: Arc::new(gpus), requests, bell, triggers }, requested, triggered))
+        let (gpus, trap_cost) = (Arc::new(gpus), Arc::default());
+        Ok((Self { books, gpus, trap_cost, requests, bell, triggers }, requested, triggered))
     }
 
     /// Runs `work` on the engine thread, after the events that the kernel has sent so far.
@@ -111,6 +114,11 @@ impl Control {
     /// Ends a process's books, and leaves it alone until it calls exec or is adopted again.
     pub fn ignore(&self, id: ProcessId) {
         self.ask(move |engine| engine.ignore(id.0));
+    }
+
+    /// From now on, snapshots estimate what each process's probes have cost it.
+    pub fn set_trap_cost(&self, cost: Duration) {
+        self.trap_cost.get_or_init(|| cost);
     }
 
     /// Takes back the ignored processes that are in scope.

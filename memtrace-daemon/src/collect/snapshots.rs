@@ -134,6 +134,7 @@ impl Snapshots {
             tree: &reading.tree,
             allocator_names: &journal.allocator_names,
             gpus: &gpus,
+            trap_cost: self.control.trap_cost.get().copied(),
         };
         let (mut processes, mut ended, mut lost) = (Vec::new(), Vec::new(), self.past_losses);
         for (id, record) in &reading.records {

@@ -82,7 +82,6 @@ impl ProcessRow {
         // A burst's books hold a sliver of the heap, and frozen ones its past.
         let heap =
             process.usage[Memory::Heap].as_ref().filter(|_| !matches!(level, "bursts" | "off"));
-        let trap_cost = daemon.and_then(|daemon| daemon.trap_cost);
         Self {
             pid: process.info.pid,
             comm: process.info.comm.clone(),
@@ -93,8 +92,7 @@ impl ProcessRow {
             growth_bytes_per_hour: status.map(|status| status.growth_bytes_per_hour),
             heap_level: level.into(),
             heap_since: process.heap.since,
-            heap_cost_seconds: trap_cost
-                .map(|cost| cost.as_secs_f64() * process.heap.probe_hits as f64),
+            heap_cost_seconds: process.heap.probe_cost.map(|cost| cost.as_secs_f64()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One traced process at one moment.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,8 @@ pub struct Heap {
     pub allocators: Vec<AllocatorUsage>,
     /// Calls trapped in this process's life, which is what its probes cost.
     pub probe_hits: u64,
+    /// An estimate of the CPU time that they took. Only the daemon makes one.
+    pub probe_cost: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -65,6 +65,7 @@ impl Sample {
                     until: None,
                     allocators: Vec::new(),
                     probe_hits: 0,
+                    probe_cost: None,
                 },
                 rss: Rss::default(),
                 usage: PerMemory::default(),

@@ -164,6 +164,7 @@ fn process(process: &Process) -> Value {
             "since": heap.since,
             "until": heap.until,
             "probe_hits": heap.probe_hits,
+            "cost_seconds": heap.probe_cost.map(|cost| cost.as_secs_f64()),
             "live_bytes": books.map(|usage| usage.total.live_bytes),
             "live_blocks": books.map(blocks),
             "peak_bytes": books.map(|usage| usage.total.peak_bytes),

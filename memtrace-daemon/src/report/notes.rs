@@ -7,7 +7,9 @@ use super::{
     sites::has_marker,
     table::{count, plural},
 };
-use crate::model::{HeapMode, Memory, Process, Profile, Warning, format_size, marker, printable};
+use crate::model::{
+    HeapMode, Memory, Process, Profile, Warning, format_duration, format_size, marker, printable,
+};
 
 const MAX_WARNINGS: usize = 50;
 
@@ -104,6 +106,12 @@ pub fn notes(selection: &Selection) -> Vec<String> {
             }
             if traced().any(|process| was_running_before(process)) {
                 notes.push("Heap blocks from before the probes were attached are not counted.".into());
+            }
+            if let [process] = traced().collect::<Vec<_>>()[..]
+                && let (Some(since), Some(cost)) = (process.heap.since, process.heap.probe_cost)
+            {
+                let (since, cost) = (since.strftime("%F %T UTC"), format_duration(cost));
+                notes.push(format!("The heap books began at {since}. Probes have cost about {cost}."));
             }
         }
         Memory::Resident if selection.is_measured => notes.push(

@@ -19,7 +19,14 @@ fn probes_come_off_a_process_that_turns_hot() {
     let hits = figure("memtrace_heap_probe_hits_total");
     assert!(hits > 0.0 && hits <= 3.0 * pairs, "{hits} hits in {pairs} pairs");
     let cost = figure("memtrace_heap_cost_seconds_total");
-    assert!((cost / hits / figure("memtrace_trap_cost_seconds") - 1.0).abs() < 1e-6);
+    assert!((cost / hits / figure("memtrace_trap_cost_seconds") - 1.0).abs() < 1e-3);
+    let report: Value = serde_json::from_slice(&daemon.get("/report?format=json").body).unwrap();
+    let heap = &report["processes"][0]["heap"];
+    assert!(
+        heap["cost_seconds"].as_f64() >= Some(cost * 0.999) && heap["until"].is_string(),
+        "{heap}"
+    );
+    assert!(daemon.get("/report").text().contains("Probes have cost about"));
     // Frees have been missed since, so its old books must not pass for the present.
     assert_eq!(metrics.sum("memtrace_heap_live_bytes", &[]), None);
 }

@@ -6,6 +6,8 @@ use super::*;
 
 const TUTORIAL: &str = include_str!("../../../docs/leaking-service.md");
 const UNIT: &str = include_str!("../../../deploy/systemd/memtrace.service");
+/// An emulated CPU on a busy host can be slower than any limit that suits a real one.
+const PATIENCE: &str = "[Service]\nTimeoutSec=infinity\nWatchdogSec=1h\n";
 const SERVICE: &str = "/usr/local/bin/service";
 const SCRAPE: &str = "curl -fs localhost:9847/metrics";
 
@@ -15,6 +17,7 @@ fn the_unit_finds_leaking_services_and_keeps_their_profiles_after_oom_kills() {
         .systemd()
         .time_limit(4 * TIME_LIMIT)
         .text("/etc/systemd/system/memtrace.service", UNIT)
+        .text("/etc/systemd/system/memtrace.service.d/patience.conf", PATIENCE)
         .file(workload("service.c", &[]), SERVICE)
         .boot();
     // As another user, and before the daemon, so that it needs its capabilities to read them.
@@ -25,11 +28,17 @@ fn the_unit_finds_leaking_services_and_keeps_their_profiles_after_oom_kills() {
     follow_the_tutorial(&mut guest);
     kill_the_native_leaker(&mut guest);
 
-    guest.sh("systemctl reload memtrace").success();
+    let mut fed_at = || guest.sh("systemctl show memtrace -p WatchdogTimestampMonotonic").stdout;
+    let before = fed_at();
+    eventually("the watchdog's food", || (fed_at() != before).then_some(()));
+    guest
+        .sh("systemctl reload memtrace
+              until journalctl -u memtrace | grep -q 'reloaded the'; do sleep 0.2; done")
+        .success();
     let state = guest.sh("systemctl show memtrace -p NRestarts -p ActiveState").success().stdout;
     assert!(state.contains("NRestarts=0") && state.contains("ActiveState=active"), "{state}");
     let log = guest.sh("systemctl stop memtrace; journalctl -u memtrace -o cat").success().stdout;
-    assert!(log.contains("reloaded") && log.contains("Deactivated successfully"), "{log}");
+    assert!(log.contains("Deactivated successfully"), "{log}");
     assert_eq!(log.matches("warning").count(), 2, "only the two kills are worth one:\n{log}");
 
     probe_everything_with_a_full_disk(&mut guest);
@@ -38,7 +47,7 @@ fn the_unit_finds_leaking_services_and_keeps_their_profiles_after_oom_kills() {
 fn follow_the_tutorial(guest: &mut Guest) {
     let blocks = TUTORIAL.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
     let script = blocks.collect::<Vec<_>>().join("echo ====\n");
-    let output = guest.sh(&script).success();
+    let output = guest.sh(&format!("trap 'journalctl -u memtrace >&2' EXIT\n{script}")).success();
     let [_, _, suspect, report, after_kill, _] =
         output.stdout.split("====\n").collect::<Vec<_>>()[..]
     else {

@@ -135,11 +135,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Calls `announce` once the first snapshot is served and the probes that it called for are live.
 fn serve(service: &mut Service, events: &Receiver<Event>, announce: impl FnOnce()) {
-    let feed_interval = sd_notify::watchdog_enabled().map_or(LONGEST_WAIT, |limit| limit / 4);
+    let limit = sd_notify::watchdog_enabled().unwrap_or(Duration::MAX);
+    let feed_interval = LONGEST_WAIT.min(limit / 4);
     let (mut last_snapshot, mut last_fed) = (Instant::now(), Instant::now());
     let mut announce = Some(announce);
     loop {
-        let wait = service.watch_probes().min(LONGEST_WAIT).min(feed_interval);
+        let wait = service.watch_probes().min(feed_interval);
         match events.recv_timeout(wait) {
             Ok(Event::Snapshot(snapshot)) => {
                 service.take(snapshot);

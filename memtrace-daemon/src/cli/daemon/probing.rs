@@ -25,7 +25,7 @@ impl Probing {
         // With every block recorded, a trap is at its dearest.
         let mode = (policy == HeapPolicy::Auto).then_some(HeapMode::Exact);
         let trap_cost = trap_cost::measure(control, mode);
-        log::debug!("a trap costs {trap_cost:?}");
+        control.set_trap_cost(trap_cost);
         let (control, budget) = (control.clone(), Budget::new(trap_cost));
         Self { control, budget, trap_cost, watched_at: Instant::now() }
     }

@@ -54,6 +54,7 @@ fn process(toucher: &Stack, anon: u64) -> Process {
             until: None,
             allocators: Vec::new(),
             probe_hits: 0,
+            probe_cost: None,
         },
         rss: Rss { anon, ..Rss::default() },
         usage: Default::default(),
