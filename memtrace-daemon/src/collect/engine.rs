@@ -344,7 +344,10 @@ impl Engine {
             self.journal.note(id, Note::HeapFrozen(Timestamp::now()));
             return;
         }
-        if let Err(error) = self.books.empty_heap(id) {
+        // Emptying walks whole tables, however little is in them.
+        if std::mem::replace(&mut tracee.has_heap_books, true)
+            && let Err(error) = self.books.empty_heap(id)
+        {
             log::warn!("cannot empty the heap books of {}: {error}", tracee.identity.pid);
         }
         self.probes.attach_all(tracee, &self.books, &mut self.journal);

@@ -66,6 +66,10 @@ impl EarlierPages {
         Self { mappings: mappings.collect(), names, has_given_up: false }
     }
 
+    pub fn is_under_way(&self) -> bool {
+        !self.mappings.is_empty()
+    }
+
     pub fn is_complete(&self) -> bool {
         self.mappings.is_empty() && !self.has_given_up
     }

@@ -46,6 +46,8 @@ const PAUSE_PER_READING: u32 = 20;
 const PAGE_MAP_TIME: Duration = Duration::from_millis(100);
 /// Owned pages may exceed the kernel's count by this, and by a twentieth, before a check.
 const PAGE_SLACK_BYTES: u64 = 4 << 20;
+/// About how many idle processes one snapshot looks up in procfs. Any more take turns.
+const IDLE_CHECKS: usize = 150;
 
 pub struct Snapshots {
     control: Control,
@@ -59,6 +61,8 @@ pub struct Snapshots {
     past_losses: [u64; Loss::ALL.len()],
     /// What reading the books took last time.
     reading_time: Duration,
+    /// Counts the checks with procfs, to say whose turn it is.
+    round: u32,
 }
 
 /// The kernel's books at about one moment.
@@ -80,6 +84,7 @@ impl Snapshots {
             measured: PerMemory::from_fn(|memory| memory == Memory::Resident),
             past_losses: Default::default(),
             reading_time: Duration::ZERO,
+            round: 0,
         }
     }
 
@@ -242,6 +247,8 @@ impl Snapshots {
     fn check_with_procfs(&mut self) -> Result<()> {
         let (books, deadline) = (&self.control.books, Instant::now() + PAGE_MAP_TIME);
         let mut overbooked = FxHashMap::default();
+        let turns = (self.accounts.len() / IDLE_CHECKS) as u32 + 1;
+        self.round = self.round.wrapping_add(1);
         books.processes(|record, has_ended| {
             let target = Target { pid: record.identity.pid, id: record.identity.id };
             let Some(account) = self
@@ -251,6 +258,12 @@ impl Snapshots {
             else {
                 return;
             };
+            let last_anon = account.status.as_ref().and_then(|status| Some(status.rss?.anon));
+            let is_idle = last_anon == Some(record.rss[rss::ANON].get())
+                && !account.earlier.as_ref().is_some_and(EarlierPages::is_under_way);
+            if is_idle && target.id % turns != self.round % turns {
+                return;
+            }
             let thread = account.thread.unwrap_or(target.pid);
             let (Some(status), cgroup) =
                 (host::process::status(thread), host::cgroup::of_process(thread))

@@ -22,6 +22,8 @@ pub struct Tracee {
     /// Shared with its forks until one of them maps code.
     pub space: Arc<AddressSpace>,
     pub heap: HeapMode,
+    /// Whether its heap books have ever been open.
+    pub has_heap_books: bool,
     /// Its CUDA driver is to be probed, if it has one.
     pub wants_cuda: bool,
     /// It waits for its probes, so they miss nothing.
@@ -44,6 +46,7 @@ impl Tracee {
             space_id,
             space: Arc::default(),
             heap,
+            has_heap_books: heap != HeapMode::Off,
             wants_cuda: true,
             is_held: false,
             is_forked: false,

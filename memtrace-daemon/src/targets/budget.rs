@@ -23,6 +23,11 @@ const TRIAL: Duration = Duration::from_secs(15);
 const BURST_INTERVAL_BYTES: u64 = 64 << 10;
 /// Giving up a place loses the books, so a rival must beat its holder by this factor.
 const HOLDER_ADVANTAGE: f64 = 2.0;
+/// To place a probe, the kernel visits every process that maps the file. So few holders are
+/// replaced at a time.
+const MAX_REPLACEMENTS: usize = 2;
+/// Growth that has not proved lasting counts from about 1 MiB in 15 s. Idle processes do less.
+const MIN_RECENT_BYTES_PER_HOUR: f64 = (240 << 20) as f64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BudgetRules {
@@ -69,6 +74,7 @@ struct Account {
     credit_seconds: f64,
     hits: u64,
     settled_at: Instant,
+    has_place: bool,
     is_growing: bool,
     /// Full probes cost too much when last tried.
     is_busy: bool,
@@ -91,7 +97,10 @@ impl Budget {
 
     pub fn is_in_bursts(&self, id: ProcessId) -> bool {
         self.accounts.get(&id).is_some_and(|account| {
-            account.is_busy && account.is_growing && account.level != Level::LargeOnly
+            account.has_place
+                && account.is_busy
+                && account.is_growing
+                && account.level != Level::LargeOnly
         })
     }
 
@@ -117,7 +126,9 @@ impl Budget {
         let mut former = std::mem::take(&mut self.accounts);
         let mut ranked = Vec::with_capacity(candidates.len());
         for candidate in candidates {
-            let growth = candidate.pace.recent.max(candidate.pace.sustained);
+            let Pace { recent, sustained, .. } = candidate.pace;
+            let growth =
+                if recent < MIN_RECENT_BYTES_PER_HOUR { sustained } else { recent.max(sustained) };
             let is_growing = growth >= rules.min_bytes_per_hour.max(1) as f64;
             let mut wish = Some(Level::Full);
             let mut score = if is_growing { growth } else { candidate.footprint_bytes as f64 };
@@ -125,7 +136,8 @@ impl Budget {
                 account.settle(candidate.probe_hits, now, self.trap_seconds, rules.share);
                 account.is_growing = is_growing;
                 wish = account.wish(candidate, now, rules);
-                if account.level != Level::Off {
+                account.has_place &= wish.is_some();
+                if account.has_place {
                     score *= HOLDER_ADVANTAGE;
                 }
                 self.accounts.insert(candidate.id, account);
@@ -139,8 +151,13 @@ impl Budget {
         let gone = former.into_iter().filter(|(_, account)| account.level != Level::Off);
         let mut changes: Vec<_> = gone.map(|(id, _)| (id, HeapMode::Off)).collect();
         let mut places = rules.max_processes;
+        let holders = self.accounts.values().filter(|account| account.has_place).count();
+        let mut admissions = places.saturating_sub(holders) + MAX_REPLACEMENTS;
         for (candidate, is_growing, _, wish) in ranked {
-            let level = wish.filter(|_| places > 0);
+            let is_holder =
+                self.accounts.get(&candidate.id).is_some_and(|account| account.has_place);
+            let level = wish.filter(|_| places > 0 && (is_holder || admissions > 0));
+            admissions -= usize::from(level.is_some() && !is_holder);
             places -= usize::from(level.is_some());
             let account = match (level, self.accounts.get_mut(&candidate.id)) {
                 (_, Some(account)) => account,
@@ -150,8 +167,7 @@ impl Budget {
                     self.accounts.entry(candidate.id).or_insert(account)
                 }
             };
-            // Without a place there are no bursts either.
-            account.is_growing = is_growing && level.is_some();
+            (account.has_place, account.is_growing) = (level.is_some(), is_growing);
             if let Some(mode) = account.move_to(level.unwrap_or(Level::Off), now, rules) {
                 changes.push((candidate.id, mode));
             }
@@ -170,6 +186,7 @@ impl Account {
             credit_seconds: rules.share * ALLOWANCE_SECONDS,
             hits,
             settled_at: now,
+            has_place: false,
             is_growing: false,
             is_busy: false,
             large_only_failed: false,

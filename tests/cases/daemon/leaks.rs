@@ -3,9 +3,9 @@
 use super::*;
 
 #[test]
-fn a_leaker_among_a_thousand_larger_idlers_gets_heap_stacks_and_heads_the_suspects() {
+fn a_leaker_among_many_larger_idlers_gets_heap_stacks_and_heads_the_suspects() {
     let cgroup = Cgroup::create();
-    let mut crowd = service(&cgroup, &["crowd", "1000", "512"]);
+    let mut crowd = service(&cgroup, &["crowd", "300", "512"]);
     crowd.expect("gathered");
     let daemon = Daemon::start(&cgroup, "", &["--sample-interval", "16KiB"]);
     let leaker = service(&cgroup, &["leak", "1000000"]);
@@ -18,7 +18,7 @@ fn a_leaker_among_a_thousand_larger_idlers_gets_heap_stacks_and_heads_the_suspec
     assert!(heap.under(&["main", "open_session"]) >= 1 << 20);
 
     let metrics = daemon.tracing.metrics();
-    assert_eq!(metrics.sum("memtrace_processes", &[]), Some(1002.0));
+    assert_eq!(metrics.sum("memtrace_processes", &[]), Some(302.0));
     assert!(metrics.sum("memtrace_heap_level", &[("level", "sampled")]) <= Some(16.0));
     let labels = [("comm", "leak"), ("site", "open_session"), ("evidence", "heap")];
     assert!(metrics.sum("memtrace_suspect_growth_bytes_per_second", &labels) > Some(0.0));

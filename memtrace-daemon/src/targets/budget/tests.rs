@@ -112,6 +112,19 @@ fn a_slightly_larger_rival_does_not_cost_a_process_its_books() {
 }
 
 #[test]
+fn holders_are_replaced_two_at_a_time_and_not_for_a_small_step() {
+    let (mut budget, now) = (Budget::new(TRAP), Instant::now());
+    let rules = BudgetRules { max_processes: 5, ..RULES };
+    let mut started = |growth: f64| {
+        let candidate =
+            |id| subject(id, u64::from(id), if id < 5 { growth } else { 0.0 }, 0.0).candidate;
+        let changes = budget.plan(&(0..10).map(candidate).collect::<Vec<_>>(), now, &rules);
+        changes.iter().filter(|(_, mode)| *mode != HeapMode::Off).count()
+    };
+    assert_eq!([0.0, FAST / 10.0, FAST, FAST, FAST, FAST].map(&mut started), [5, 0, 2, 2, 1, 0]);
+}
+
+#[test]
 fn a_process_within_its_budget_keeps_its_probes() {
     let mut world = World::new(vec![subject(0, 1, 0.0, 0.019)]);
     assert_eq!(world.run(600).subjects[0].changes, [(0, SAMPLED)]);
