@@ -90,6 +90,13 @@ fn exec_starts_a_new_entry_from_any_thread() {
 }
 
 #[test]
+fn exec_from_a_thread_keeps_its_probes_however_the_main_threads_end_is_timed() {
+    let mut target = shell("for round in $(seq 20); do \"$1\" threaded-exec; done");
+    let capture = run(&["--exact"], target.arg(workload("family.c", &[])));
+    capture.folded("heap", "allocated").assert_under(&["after_exec"], 20 * 4000);
+}
+
+#[test]
 fn a_reused_pid_is_a_new_process() {
     let capture = run(&["--exact"], &family("reuse"));
     assert_eq!(pids_of(&capture, "in_child"), pids_of(&capture, "in_successor"));

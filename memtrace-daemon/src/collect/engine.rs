@@ -132,7 +132,7 @@ impl Engine {
             Event::Forked(started) => self.on_fork(&started),
             Event::Execed(started) => self.on_exec(&started),
             Event::Ended(Ended { header, flags }) => self.on_end(header.process, flags),
-            Event::AnchorExited(header) => self.move_to_running_thread(header.process),
+            Event::AnchorExited(header) => self.on_anchor_exit(header.process),
             Event::CodeMapped(mapped, path) => self.on_code(&mapped, &path),
             Event::StackPage(page) => {
                 if let Some(tracee) = self.tracees.get_mut(&page.header.process) {
@@ -212,7 +212,9 @@ impl Engine {
     fn on_exec(&mut self, started: &Started) {
         let pid = started.identity.pid;
         let old = self.replaced.remove(&pid);
-        if old.is_none_or(|old| old.thread != pid || old.heap != self.default_heap) {
+        if old.is_none_or(|old| {
+            old.thread != pid || old.lost_main_thread || old.heap != self.default_heap
+        }) {
             self.probes.detach(pid);
         }
         self.begin(self.started(started), Origin::Exec);
@@ -239,6 +241,13 @@ impl Engine {
         } else {
             self.replaced.insert(tracee.identity.pid, tracee);
         }
+    }
+
+    fn on_anchor_exit(&mut self, id: u32) {
+        if let Some(tracee) = self.tracees.get_mut(&id) {
+            tracee.lost_main_thread = true;
+        }
+        self.move_to_running_thread(id);
     }
 
     /// Uprobes find their process through one thread, and lose it when that thread exits.

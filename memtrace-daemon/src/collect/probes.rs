@@ -17,7 +17,7 @@ use super::{
 use crate::{
     binary::{Probe, ProbeOptions, ProbePlan},
     bpf::{Books, Closer, Link, Point, Reach, Uprobes},
-    checks,
+    checks, host,
     model::{HeapMode, Memory, Warning},
 };
 
@@ -113,7 +113,9 @@ impl Probes {
                 Ok(()) => drop(entry.insert(links)),
                 Err(error) => {
                     self.closer.close(links);
-                    if still_runs() {
+                    // If its thread has gone, the probes are about to be placed through another.
+                    let thread = host::process::stat(tracee.thread);
+                    if still_runs() && thread.is_some_and(|thread| !thread.is_exiting) {
                         warnings.push(format!(
                             "cannot probe the allocator in {}: {error:#}",
                             file.binary.path().display()

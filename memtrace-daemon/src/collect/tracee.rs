@@ -17,6 +17,8 @@ pub struct Tracee {
     pub identity: Identity,
     /// A running thread, for procfs and for uprobes: the main one, unless that has exited.
     pub thread: u32,
+    /// The main thread has exited. Another one's exec takes over its id, but not its uprobes.
+    pub lost_main_thread: bool,
     /// The id of its code's layout, under which its unwind rules are installed.
     pub space_id: u64,
     /// Shared with its forks until one of them maps code.
@@ -43,6 +45,7 @@ impl Tracee {
         Self {
             identity,
             thread: identity.pid,
+            lost_main_thread: false,
             space_id,
             space: Arc::default(),
             heap,
