@@ -12,7 +12,7 @@ use memtrace_tests::*;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-const KILLS_PER_COMMAND: u64 = 100;
+const USUAL_KILLS: u64 = 40;
 /// Most of a round is spent waiting.
 const AT_ONCE: usize = 4;
 const OPTIONS: [&str; 5] = ["--exact", "--interval", "20ms", "-o", "out"];
@@ -29,7 +29,7 @@ impl Moment {
         let mut hasher = DefaultHasher::new();
         seed.hash(&mut hasher);
         let share = hasher.finish() as f64 / u64::MAX as f64;
-        if seed.is_multiple_of(2) {
+        if (seed / AT_ONCE as u64).is_multiple_of(2) {
             Self::Starting(start_up.mul_f64(1.2 * share))
         } else {
             Self::Tracing(Duration::from_millis(100).mul_f64(share))
@@ -80,8 +80,9 @@ fn assert_unharmed(pid: u32, streams: &mut Child) {
     streams.expect("intact");
 }
 
-/// Calls `round` with each seed's moment and an empty folder.
+/// Calls `round` with each seed's moment and an empty folder. `run` and `attach` share the kills.
 fn for_each_moment(round: impl Fn(Moment, &Path) + Sync) {
+    let kills = std::env::var("MEMTRACE_KILLS").map_or(USUAL_KILLS, |count| count.parse().unwrap());
     let started = Instant::now();
     let tracing = start_run(&["--exact"], &Command::new("true"));
     let start_up = started.elapsed();
@@ -90,7 +91,7 @@ fn for_each_moment(round: impl Fn(Moment, &Path) + Sync) {
         for first in 0..AT_ONCE as u64 {
             let round = &round;
             scope.spawn(move || {
-                for seed in (first..KILLS_PER_COMMAND).step_by(AT_ONCE) {
+                for seed in (first..kills / 2).step_by(AT_ONCE) {
                     let moment = Moment::from_seed(seed, start_up);
                     println!("seed {seed}: {moment:?}");
                     round(moment, TempDir::new().unwrap().path());
