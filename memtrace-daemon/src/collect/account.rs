@@ -115,7 +115,7 @@ impl Account {
                 swap: record.rss[rss::SWAP].get(),
             },
             usage: PerMemory::from_fn(|memory| self.usage(memory, record, tallies, context)),
-            gpu: context.gpus.uses(info.pid, info.start_time, ended),
+            gpu: context.gpus.uses(info.pid, clock::at(record.identity.start_time), ended),
             lost: lost.clone().map(|(loss, count)| (losses::reason(loss).into(), count)).collect(),
             warnings: self
                 .warnings(record)

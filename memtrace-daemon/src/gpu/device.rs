@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nvml_wrapper::{
     Device,
     error::{NvmlError, nvml_sym, nvml_try},
@@ -12,7 +12,10 @@ use super::{
     library::{Library, Pids},
     lists::{self, Holdings, available},
 };
-use crate::{host::process, model::GpuDevice};
+use crate::{
+    host::{clock, process},
+    model::GpuDevice,
+};
 
 /// A GPU has seven MIG slots today.
 const MAX_MIG_SLOTS: u32 = 64;
@@ -67,7 +70,7 @@ impl Reader {
     }
 
     pub fn poll(&mut self, library: &Library) -> Result<Poll, NvmlError> {
-        let began = Timestamp::now();
+        let began = clock::steady_now();
         let pids = library.driver.pids;
         let mut errors = Vec::new();
         let gpu = library.nvml.device_by_index(self.index)?;
@@ -100,7 +103,7 @@ impl Reader {
             gpu_sample.records = optional(records, &mut errors).unwrap_or_default();
         }
         let instances = instances.into_iter().map(|part| part.into_sample(pids)).collect();
-        let finished = Timestamp::now();
+        let finished = clock::steady_now();
         Ok(Poll { began, finished, gpu: gpu_sample, instances, accounting, errors })
     }
 
@@ -133,14 +136,21 @@ impl Reader {
                 }
                 self.settled.insert(pid, times);
             }
-            let since = i64::try_from(stats.start_time).ok();
-            let since = since.and_then(|micros| Timestamp::from_microsecond(micros).ok());
+            let since = steady_time(stats.start_time);
             if let (Some(since), Some(peak_bytes)) = (since, stats.max_memory_usage) {
                 records.push(Record { pid, since, peak_bytes });
             }
         }
         Ok(records)
     }
+}
+
+/// The driver dates its records by the system's clock, which may have been set since our start.
+fn steady_time(microseconds: u64) -> Option<Timestamp> {
+    let dated = Timestamp::from_microsecond(microseconds.try_into().ok()?).ok()?;
+    // In whole milliseconds, so that a record keeps its date from poll to poll.
+    let shift = clock::steady_now().duration_since(Timestamp::now()).as_millis();
+    dated.checked_add(SignedDuration::from_millis(shift.try_into().ok()?)).ok()
 }
 
 /// A GPU or an instance, with its processes under the driver's pids.

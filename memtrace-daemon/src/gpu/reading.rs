@@ -25,8 +25,8 @@ impl GpuReading {
         self.faults.iter().map(warning).collect()
     }
 
-    /// The devices that a process has used. `pid` is of memtrace's own namespace. For an ended
-    /// process, the live bytes are those of the last poll in its life.
+    /// The devices that a process has used. `pid` is of memtrace's own namespace, and the times
+    /// are from `clock::at`. An ended process's live bytes are those of the last poll in its life.
     pub fn uses(&self, pid: u32, start: Timestamp, end: Option<Timestamp>) -> Vec<GpuUse> {
         let on_device = |books: &Books| {
             let (live_bytes, peak_bytes) = books.history.figures(Lifetime { pid, start, end })?;

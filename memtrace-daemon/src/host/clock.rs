@@ -9,11 +9,17 @@ use nix::time::{ClockId, clock_gettime};
 pub const NANOS_PER_TICK: u64 = 10_000_000;
 
 pub fn at(nanos_since_boot: u64) -> Timestamp {
-    static BOOT: LazyLock<Timestamp> = LazyLock::new(|| {
-        Timestamp::now()
-            - clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from)
-    });
+    static BOOT: LazyLock<Timestamp> = LazyLock::new(|| Timestamp::now() - since_boot());
     *BOOT + Duration::from_nanos(nanos_since_boot)
+}
+
+/// The present on the scale of [`at`], which does not jump when the system's clock is set.
+pub fn steady_now() -> Timestamp {
+    at(0) + since_boot()
+}
+
+fn since_boot() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from)
 }
 
 /// A process's start as `ps` gives it: up to a second early, but the same whenever and however

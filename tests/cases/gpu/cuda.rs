@@ -9,6 +9,12 @@ use super::{CONTEXT_BYTES, Machine, await_series, await_warning, live_report, sc
 const UNTRACKED: &str = "[CUDA context and untracked]";
 const ONE_GPU: &str = "gpu GPU-a 85899345920 0 0 on";
 
+fn live_entry(tracing: &Tracing, program: &Child) -> serde_json::Value {
+    let report = live_report(tracing);
+    let mut entries = report["processes"].as_array().into_iter().flatten();
+    entries.find(|entry| entry["pid"] == program.pid()).cloned().unwrap_or_default()
+}
+
 #[test]
 fn every_kind_of_allocation_is_exact_whatever_the_heap_options() {
     let device = [
@@ -101,23 +107,15 @@ fn the_daemon_probes_a_running_program_and_shows_older_memory_as_untracked() {
     let mut program = Child::spawn_ready(cgroup.enter(machine.host(&mut scene("stepped"))));
     let daemon = machine.daemon(&cgroup, &[]);
     let pid = program.pid().to_string();
-    let await_sites = |memory, bytes| {
-        let labels = [("pid", pid.as_str()), ("memory", memory)];
-        await_series(|| daemon.metrics(), "memtrace_site_live_bytes", &labels, Some(bytes))
-    };
     // The kind is reported from the moment that its probes are live.
-    eventually("the probes", || {
-        live_report(&daemon)["processes"][0]["pinned"].as_object().cloned()
-    });
+    eventually("the probes", || live_entry(&daemon, &program)["pinned"].as_object().cloned());
     for _ in 0..2 {
         program.send("");
         program.expect("stepped");
     }
-    let metrics = await_sites("pinned", 2 * MIB);
     for (memory, bytes) in [("gpu", 128 * MIB), ("pinned", 2 * MIB)] {
         let site = [("memory", memory), ("site", "step")];
-        let shown = metrics.sum("memtrace_site_live_bytes", &site);
-        assert_eq!(shown, Some(bytes as f64), "{}", metrics.text);
+        await_series(|| daemon.metrics(), "memtrace_site_live_bytes", &site, Some(bytes));
     }
     let total = Some(CONTEXT_BYTES + 192 * MIB);
     await_series(|| daemon.metrics(), "memtrace_gpu_process_bytes", &[("pid", &pid)], total);
@@ -131,7 +129,8 @@ fn the_daemon_takes_the_probes_off_a_process_that_overspends_its_budget() {
     let program = Child::spawn_ready(cgroup.enter(&mut scene("busy")));
     let daemon = Machine::new("").daemon(&cgroup, &["--heap", "off"]);
     await_warning(&daemon, &["CUDA driver too often"]);
-    assert!(live_report(&daemon)["processes"][0]["gpu_traced"].is_null());
+    let entry = live_entry(&daemon, &program);
+    assert!(entry["gpu_traced"].is_null() && entry["heap"]["probe_hits"].as_u64() > Some(0));
     program.wait().success();
 }
 

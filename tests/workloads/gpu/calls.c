@@ -245,12 +245,13 @@ static void busy(void) {
             CHECK(cuCtxSetCurrent(context));
 }
 
-// Ends far sooner than a poll comes.
+// Lingers a little, as a real driver does, so that its record is clearly older than its end.
 static void spike(void) {
     CUdeviceptr p;
     use_device(0);
     CHECK(cuMemAlloc_v2(&p, 700 * MIB));
     CHECK(cuMemFree_v2(p));
+    usleep(20000);
 }
 
 int main(int count, char **arguments) {

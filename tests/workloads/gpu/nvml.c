@@ -1,7 +1,8 @@
 // A stand-in for libnvidia-ml.so.1, with the documented ABI.
 //
-// Every call reads $STAND_IN_GPU/script anew, so a test changes the machine by replacing that
-// file. Its lines, where a figure may be "n/a":
+// A thread reads $STAND_IN_GPU/script anew at each initialisation and each request for a GPU's
+// handle. So a test changes the machine by replacing that file, and no poll sees half of the
+// change. Its lines, where a figure may be "n/a":
 //
 //   driver VERSION
 //   gpu UUID TOTAL USED RESERVED on|off|none     the last is its accounting mode
@@ -161,11 +162,12 @@ static Line *fault(const char *keyword, const char *function, const Device *devi
 static void read_script(void) {
     script.count = 0;
     read_lines("script");
+    if (find("gpu", 0, NULL, 0))
+        add_cuda_programs(find("gpu", 0, NULL, 0));
 }
 
 // Every call starts here. Gives the error that it is to fail with.
 static int enter(const char *function, Device *device) {
-    read_script();
     if (fault("hang", function, device))
         note("hang");
     for (; fault("hang", function, device); read_script())
@@ -176,8 +178,6 @@ static int enter(const char *function, Device *device) {
         device->lost = true;
         return GPU_IS_LOST;
     }
-    if (find("gpu", 0, NULL, 0))
-        add_cuda_programs(find("gpu", 0, NULL, 0));
     return code;
 }
 
@@ -205,6 +205,7 @@ static Line *description(const Device *device) {
 }
 
 int nvmlInit_v2(void) {
+    read_script();
     int code = enter(__func__, NULL);
     if (code == SUCCESS && initialisations++ == 0)
         memset(devices, 0, sizeof devices);
@@ -232,6 +233,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
+    read_script();
     ENTER(NULL);
     Line *gpu = find("gpu", 0, NULL, index);
     if (!gpu)
