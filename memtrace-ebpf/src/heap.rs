@@ -54,16 +54,24 @@ fn allocator_entry(context: ProbeContext) -> u32 {
     if cookie.is(Effect::Free) {
         process.other_hits.add(1);
         free(process, argument(registers, cookie.pointer()));
-    } else if cookie.is(Effect::Return) {
-        let (rax, rdi) = (kernel::constant(&registers.rax), kernel::constant(&registers.rdi));
-        let result = if cookie.pointer() == NO_ARGUMENT { rax } else { rdi };
-        leave(process, registers.rsp, result, false);
     } else if cookie.is(Effect::Map) {
         if let Some(thread) = calls::open_thread() {
             thread.maps_at = registers.rsp;
         }
     } else {
         enter(process, cookie, registers, false);
+    }
+    0
+}
+
+/// Serves [`Effect::Return`]. It stands apart so that only those who need it pay to verify it.
+#[uprobe]
+fn allocator_exit(context: ProbeContext) -> u32 {
+    let (registers, cookie) = probed(&context);
+    if let Some(process) = booked_process() {
+        let (rax, rdi) = (kernel::constant(&registers.rax), kernel::constant(&registers.rdi));
+        let result = if cookie.pointer() == NO_ARGUMENT { rax } else { rdi };
+        leave(process, registers.rsp, result, false);
     }
     0
 }
@@ -78,7 +86,7 @@ fn allocator_return(context: RetProbeContext) -> u32 {
     0
 }
 
-/// Does the work of both programs above where the kernel lets an entry decline its return probe.
+/// Does the work of the entry and return programs where the kernel lets an entry decline its return probe.
 #[uprobe]
 fn allocator_session(context: ProbeContext) -> u32 {
     let (registers, cookie) = probed(&context);

@@ -120,6 +120,22 @@ pub fn opaque(value: u64) -> u64 {
     constant(&value)
 }
 
+/// A copy that the verifier knows nothing about, so that it follows what comes next once, and not
+/// once for each way in which the value was made.
+#[inline(always)]
+pub fn forget_origin<T: Copy>(value: &T) -> T {
+    let mut copy = MaybeUninit::<T>::uninit();
+    // SAFETY: reading through a reference cannot fail, so the helper copies a whole, valid `T`.
+    unsafe {
+        helper::bpf_probe_read_kernel(
+            copy.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            ptr::from_ref(value).cast(),
+        );
+        copy.assume_init()
+    }
+}
+
 /// The current thread's user-mode registers, whatever brought it into the kernel.
 #[inline(always)]
 pub fn user_registers() -> &'static pt_regs {

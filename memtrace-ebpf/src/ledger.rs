@@ -35,7 +35,7 @@ pub fn open(process: &Process, kind: Kind, stack: u64) -> Option<&'static Tally>
     tally
 }
 
-/// The id to book under for memory that has a label instead of a stack.
+/// The id to book under for a label, or for a stack that was captured for another kind.
 #[inline(always)]
 pub fn open_label(process: &Process, kind: Kind, label: u64) -> u64 {
     open(process, kind, label).map_or(stack_id::TABLE_FULL, |_| label)

@@ -186,6 +186,7 @@ pub fn end(process: &Process) -> u64 {
     if !process.end_time.replace(0, kernel::now()) {
         return 0;
     }
+    resident::catch_up_counter(process);
     for kind in 0..KINDS {
         let (ledger, tree) = (&process.ledgers[kind], &TREE.levels[kind]);
         ledger.final_tree_epoch.set(tree.epoch.get());

@@ -29,6 +29,7 @@ const USER_ADDRESS_END: u64 = 1 << 56;
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// A huge page shows as a jump in the counter, less what other CPUs have not reported yet.
 const HUGE_JUMP_BYTES: u64 = HUGE_PAGE_BYTES * 3 / 4;
+const COUNTER_LAG_BYTES: u64 = 256 << 10;
 /// A read fault on shared memory also maps the pages around it, in aligned runs of 16.
 const FAULT_AROUND: u64 = 0xffff;
 
@@ -160,18 +161,25 @@ fn leave_old_page_to_child(parent: &Process, address: u64) -> u64 {
     0
 }
 
-/// Books a range that the kernel has just filled without faults.
-#[inline(always)]
-pub fn populated(process: &Process, start: u64, end: u64, stack: impl FnOnce() -> u64) {
-    let Some(vma) = vma::find(start) else { return };
+/// Where the pages end that count, of a range that the kernel has just filled without faults.
+#[inline(never)]
+pub fn populated_end(start: u64, end: u64) -> u64 {
+    let Some(vma) = vma::find(start) else { return start };
     let is_counted = match counted_backing(vma) {
         Some(Backing::Private) => vma.is_writable(),
         backing => backing.is_some(),
     };
-    if is_counted {
-        pages::fill(process, start, end.min(vma.end()), stack());
-        renew_peaks(process);
-    }
+    if is_counted { end.min(vma.end()) } else { start }
+}
+
+/// Adds the last few pages, which the kernel's counter has not heard of: in a small process, that
+/// can be all of them.
+#[inline(always)]
+pub fn catch_up_counter(process: &Process) {
+    let (anon, owned) = (&process.rss[rss::ANON], process.owned_bytes.get_level());
+    let owned = owned.saturating_sub(process.rss[rss::SHMEM].get());
+    anon.set(anon.get().max(owned.min(anon.get() + COUNTER_LAG_BYTES)));
+    follow_counters(process);
 }
 
 #[inline(always)]

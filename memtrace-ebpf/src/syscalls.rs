@@ -9,7 +9,7 @@ use memtrace_common::{
     process::{Process, flag},
 };
 
-use crate::{calls, code, hold, kernel, mapped, pages, resident, stack, task};
+use crate::{calls, code, hold, kernel, ledger, mapped, pages, resident, stack, task};
 
 const MMAP: u64 = 9;
 const MPROTECT: u64 = 10;
@@ -107,11 +107,22 @@ fn sys_exit(context: RawTracePointContext) -> u32 {
         let moved_end = registers.rdi + round_up_to_page(registers.rsi.min(registers.rdx));
         pages::relocate(process, registers.rdi, moved_end, start);
     }
-    if change.is_new_mapping && process.has(flag::HEAP) && !calls::is_in_allocator(registers.rsp) {
-        mapped::add(process, start, end, stack::capture(process, Kind::Mapped, 0));
+    let is_booked =
+        change.is_new_mapping && process.has(flag::HEAP) && !calls::is_in_allocator(registers.rsp);
+    let filled_end = if change.is_populated { resident::populated_end(start, end) } else { start };
+    if !is_booked && filled_end <= start {
+        return 0;
     }
-    if change.is_populated && start < end {
-        resident::populated(process, start, end, || stack::capture(process, Kind::Resident, 0));
+    // One walk serves both kinds, and the verifier has only one to follow.
+    let kind = if is_booked { Kind::Mapped } else { Kind::Resident };
+    let (kind, start, end, filled_end) = kernel::forget_origin(&(kind, start, end, filled_end));
+    let stack = stack::capture(process, kind, 0);
+    if kind == Kind::Mapped {
+        mapped::add(process, start, end, stack);
+    }
+    if start < filled_end {
+        pages::fill(process, start, filled_end, ledger::open_label(process, Kind::Resident, stack));
+        resident::renew_peaks(process);
     }
     0
 }

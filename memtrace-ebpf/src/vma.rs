@@ -4,11 +4,15 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
 
-use crate::kernel::{self, field};
+use crate::kernel::{self, field, setting};
 
 const VM_WRITE: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
 const VM_SHARED: u64 = 0x8;
+/// A pointer to a maple tree node carries the node's type in its low byte.
+const NODE_TAG_BITS: u64 = 0xff;
+const BRANCH_TYPE: u64 = 3;
+const MAX_TREE_HEIGHT: usize = 6;
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 
 /// The kernel's address of a `vm_area_struct`. Reads through it are checked, so one that has just
@@ -24,19 +28,47 @@ pub enum Backing {
     SharedFile,
 }
 
-/// Fails too while another thread is changing the address space.
 #[inline(always)]
 pub fn find(address: u64) -> Option<Vma> {
     let vma = look_up(address);
     (vma != 0).then_some(Vma(vma))
 }
 
+/// The kernel's helper gives up whenever the address space is locked, which other threads and
+/// other tracers often do. So the tree is first read without the lock, and the result checked.
 #[inline(never)]
 fn look_up(address: u64) -> u64 {
+    let mm = field!(kernel::current_task(), task_mm);
+    let mut entry = field!(mm, mm_tree_root);
+    for _ in 0..MAX_TREE_HEIGHT {
+        if entry >> 3 & 0xf != BRANCH_TYPE {
+            break;
+        }
+        entry =
+            child(entry, address, setting!(offsets.branch_pivots), setting!(offsets.branch_slots));
+    }
+    let vma =
+        Vma(child(entry, address, setting!(offsets.leaf_pivots), setting!(offsets.leaf_slots)));
+    let is_right = field!(vma.0, vma_mm) == mm && (vma.start()..vma.end()).contains(&address);
+    if is_right { vma.0 } else { ask_helper(address) }
+}
+
+/// Each pivot is the last address of its slot, and the last slot has none.
+#[inline(always)]
+fn child(entry: u64, address: u64, pivots: u64, slots: u64) -> u64 {
+    let (node, count) = (entry & !NODE_TAG_BITS, (slots - pivots) / 8);
+    let first_pivot = node + pivots;
+    let tried = kernel::repeat(count + 1, move |index| {
+        kernel::read::<u64>(first_pivot + 8 * index) < address
+    });
+    kernel::read(node + slots + 8 * tried.wrapping_sub(1))
+}
+
+#[inline(always)]
+fn ask_helper(address: u64) -> u64 {
     extern "C" fn found(_task: u64, vma: u64, out: &mut u64) -> u64 {
         // Copying the pointer through a checked read makes it a plain number for the verifier.
-        *out = vma;
-        *out = kernel::read(core::ptr::from_ref(out) as u64);
+        *out = kernel::forget_origin(&vma);
         0
     }
     let mut vma = 0u64;

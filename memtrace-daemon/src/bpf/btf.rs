@@ -1,5 +1,7 @@
 //! Finds the offsets of kernel struct members in the running kernel's BTF.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use btf_rs::{Backend, Btf, BtfType, Struct, Type};
 use memtrace_common::settings::KernelOffsets;
@@ -11,18 +13,26 @@ pub fn kernel_offsets() -> Result<KernelOffsets> {
     let btf = Btf::from_file_with_backend(VMLINUX, Backend::Mmap)
         .or_else(|_| Btf::from_file(VMLINUX))
         .with_context(|| format!("cannot read {VMLINUX}"))?;
+    // Each search by name reads through all types.
+    let mut structs = HashMap::new();
     KernelOffsets::resolve(|paths| {
-        let found = paths.iter().find_map(|path| measure(&btf, path));
+        let found = paths.iter().find_map(|path| {
+            let name = path.split('.').next()?;
+            let root = structs.entry(name.to_owned()).or_insert_with(|| find_struct(&btf, name));
+            measure(&btf, root.clone()?, path)
+        });
         found.with_context(|| format!("this kernel has no {}, which memtrace needs", paths[0]))
     })
 }
 
+fn find_struct(btf: &Btf, name: &str) -> Option<Type> {
+    btf.resolve_types_by_name(name).ok()?.into_iter().find(|found| matches!(found, Type::Struct(_)))
+}
+
 /// The offset of `struct.member.member`, the size of `struct`, or the element size of
 /// `struct.member[]`.
-fn measure(btf: &Btf, path: &str) -> Option<u64> {
-    let mut names = path.trim_end_matches("[]").split('.').peekable();
-    let candidates = btf.resolve_types_by_name(names.next()?).ok()?;
-    let mut current = candidates.into_iter().find(|found| matches!(found, Type::Struct(_)))?;
+fn measure(btf: &Btf, mut current: Type, path: &str) -> Option<u64> {
+    let mut names = path.trim_end_matches("[]").split('.').skip(1).peekable();
     if names.peek().is_none() {
         return size(&current);
     }

@@ -12,7 +12,7 @@ use memtrace_common::{
     settings::{Settings, command},
 };
 
-use super::{Books, Capacities, Events, Target, Uprobes, btf, multi::MultiLoader};
+use super::{Books, Capacities, Events, Target, Uprobes, btf, multi::MultiLoader, uprobes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("MEMTRACE_BPF_OBJECT"));
 
@@ -91,7 +91,12 @@ impl Kernel {
         }
         let mut ebpf = loader.load(OBJECT).context("cannot create the kernel's tables")?;
         let multi = MultiLoader::new(OBJECT, &ebpf)?;
-        verify(&mut ebpf)?;
+        let preloaded = thread::scope(|scope| {
+            let loader = multi.as_ref().filter(|_| settings.heap_flag != 0);
+            let preloading = loader.map(|loader| scope.spawn(|| uprobes::preload(loader)));
+            verify(&mut ebpf)?;
+            preloading.map(joined).transpose()
+        })?;
 
         let commands = tracepoint(&mut ebpf, COMMANDS)?.fd()?.try_clone()?;
         let books = Arc::new(Books::open(&ebpf, &commands)?);
@@ -108,7 +113,11 @@ impl Kernel {
             }
         }
         let events = Events::open(&mut ebpf, is_verbose)?;
-        Ok(Self { books, events, uprobes: Uprobes::new(ebpf, multi) })
+        Ok(Self {
+            books,
+            events,
+            uprobes: Uprobes::new(ebpf, multi, preloaded.unwrap_or_default()),
+        })
     }
 }
 
@@ -123,7 +132,7 @@ fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoin
         .try_into()?)
 }
 
-/// Loads the tracepoint programs side by side. Uprobe programs wait for their first use.
+/// Loads the tracepoint programs side by side.
 fn verify(ebpf: &mut Ebpf) -> Result<()> {
     thread::scope(|scope| {
         let loads: Vec<_> = ebpf

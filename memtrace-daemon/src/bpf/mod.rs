@@ -16,4 +16,6 @@ pub use capacity::Capacities;
 pub use closer::Closer;
 pub use events::{Event, Events};
 pub use load::{Kernel, Setup};
-pub use uprobes::{Link, Point, Reach, Uprobes};
+pub use uprobes::{
+    ENTRY_PROGRAM, EXIT_PROGRAM, Link, Point, RETURN_PROGRAM, Reach, SESSION_PROGRAM, Uprobes,
+};

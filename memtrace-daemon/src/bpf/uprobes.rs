@@ -13,6 +13,12 @@ use aya::{
 
 use super::multi::{self, MultiLoader, Trigger};
 
+/// The allocator probes' programs.
+pub const ENTRY_PROGRAM: &str = "allocator_entry";
+pub const EXIT_PROGRAM: &str = "allocator_exit";
+pub const RETURN_PROGRAM: &str = "allocator_return";
+pub const SESSION_PROGRAM: &str = "allocator_session";
+
 /// Detaches when dropped, which takes the kernel tens of milliseconds: see [`super::Closer`].
 pub type Link = Box<dyn Send>;
 
@@ -36,12 +42,26 @@ pub enum Reach {
 pub struct Uprobes {
     ebpf: Ebpf,
     multi: Option<MultiLoader>,
-    multi_programs: HashMap<&'static str, OwnedFd>,
+    multi_programs: Preloaded,
+}
+
+pub(super) type Preloaded = HashMap<&'static str, OwnedFd>;
+
+/// Loads the programs that nearly every allocator needs. Others wait for their first use.
+pub(super) fn preload(loader: &MultiLoader) -> Result<Preloaded> {
+    let finisher = if loader.has_sessions {
+        (SESSION_PROGRAM, Trigger::Session)
+    } else {
+        (RETURN_PROGRAM, Trigger::Return)
+    };
+    let load =
+        |(name, trigger)| Ok((name, loader.load(name, trigger).with_context(|| refused(name))?));
+    [finisher, (ENTRY_PROGRAM, Trigger::Entry)].into_iter().map(load).collect()
 }
 
 impl Uprobes {
-    pub(super) fn new(ebpf: Ebpf, multi: Option<MultiLoader>) -> Self {
-        Self { ebpf, multi, multi_programs: HashMap::new() }
+    pub(super) fn new(ebpf: Ebpf, multi: Option<MultiLoader>, multi_programs: Preloaded) -> Self {
+        Self { ebpf, multi, multi_programs }
     }
 
     /// Whether one program can serve both ends of a call, and decline the return.

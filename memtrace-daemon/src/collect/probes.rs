@@ -16,14 +16,13 @@ use super::{
 };
 use crate::{
     binary::{Probe, ProbeOptions, ProbePlan},
-    bpf::{Books, Closer, Link, Point, Reach, Uprobes},
+    bpf::{
+        Books, Closer, ENTRY_PROGRAM, EXIT_PROGRAM, Link, Point, RETURN_PROGRAM, Reach,
+        SESSION_PROGRAM, Uprobes,
+    },
     checks, host,
     model::{HeapMode, Memory, Warning},
 };
-
-const ENTRY_PROGRAM: &str = "allocator_entry";
-const SESSION_PROGRAM: &str = "allocator_session";
-const RETURN_PROGRAM: &str = "allocator_return";
 
 /// Stands for a pid where links cover every process.
 const EVERYONE: u32 = 0;
@@ -214,16 +213,18 @@ fn place(
     reach: Reach,
     links: &mut Vec<Link>,
 ) -> Result<()> {
-    probes.sort_by_key(|(probe, _)| probe.signature.effect == Effect::Return);
     let point = |(probe, allocator): &(Probe, u8)| Point {
         offset: probe.offset,
         cookie: Cookie::new(probe.signature, *allocator).0,
     };
+    let is_exit = |(probe, _): &mut (Probe, u8)| probe.signature.effect == Effect::Return;
+    let exits: Vec<_> = probes.extract_if(.., is_exit).map(|probe| point(&probe)).collect();
     let points = |catch_return: bool| -> Vec<Point> {
         probes.iter().filter(|(probe, _)| probe.catch_return == catch_return).map(point).collect()
     };
     let (path, returns) = (file.binary.open_path(), points(true));
     uprobes.attach(ENTRY_PROGRAM, &path, &points(false), reach, links)?;
+    uprobes.attach(EXIT_PROGRAM, &path, &exits, reach, links)?;
     if uprobes.attach_session(SESSION_PROGRAM, &path, &returns, reach, links)? {
         return Ok(());
     }
