@@ -4,6 +4,8 @@ use std::{
     fs::File,
     io::{self, BufWriter, ErrorKind, IsTerminal, Write},
     path::Path,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -44,6 +46,7 @@ pub fn write_output(
             outcome => outcome,
         };
     };
+    let _progress = Progress::new("writing the report");
     let mut file = LazyFile { path, file: None };
     write_to(&mut file)?;
     // An empty report still gets its file.
@@ -73,35 +76,59 @@ impl Write for LazyFile<'_> {
     }
 }
 
-/// A line on the terminal that shows how far slow work has come, and is wiped when it is done.
+/// A line on the terminal that appears if work is slow, and is wiped when this is dropped.
 pub struct Progress {
-    task: &'static str,
     /// `None` without a terminal.
-    next_update: Option<Instant>,
-    is_shown: bool,
+    painter: Option<(Sender<f64>, JoinHandle<()>)>,
 }
 
 impl Progress {
     pub fn new(task: &'static str) -> Self {
-        let next_update =
-            io::stderr().is_terminal().then(|| Instant::now() + Duration::from_millis(400));
-        Self { task, next_update, is_shown: false }
+        let painter = io::stderr().is_terminal().then(|| {
+            let (sender, reports) = mpsc::channel();
+            (sender, thread::spawn(move || paint_progress(task, &reports)))
+        });
+        Self { painter }
     }
 
-    /// `done` runs from 0 to 1.
-    pub fn show(&mut self, done: f64) {
-        if self.next_update.is_some_and(|due| Instant::now() >= due) {
-            self.next_update = Some(Instant::now() + Duration::from_millis(100));
-            self.is_shown = true;
-            let _ = write!(io::stderr(), "\rmemtrace: {}: {:.0}%", self.task, done * 100.0);
+    /// `done` runs from 0 to 1. Without it, the line shows only the time.
+    pub fn show(&self, done: f64) {
+        if let Some((sender, _)) = &self.painter {
+            let _ = sender.send(done);
         }
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.is_shown {
-            let _ = write!(io::stderr(), "\r\x1b[K");
+        if let Some((sender, painter)) = self.painter.take() {
+            drop(sender);
+            let _ = painter.join();
         }
+    }
+}
+
+fn paint_progress(task: &str, reports: &Receiver<f64>) {
+    const FIRST_PAINT: Duration = Duration::from_millis(500);
+    const REPAINT: Duration = Duration::from_millis(100);
+    let start = Instant::now();
+    let (mut due, mut percent) = (FIRST_PAINT, String::new());
+    loop {
+        match reports.recv_timeout(due.saturating_sub(start.elapsed())) {
+            Ok(done) => percent = format!("{:.0}%, ", done * 100.0),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+        if start.elapsed() >= due {
+            due = start.elapsed() + REPAINT;
+            let _ = write!(
+                io::stderr(),
+                "\rmemtrace: {task} ({percent}{}s)",
+                start.elapsed().as_secs()
+            );
+        }
+    }
+    if due > FIRST_PAINT {
+        let _ = write!(io::stderr(), "\r\x1b[K");
     }
 }

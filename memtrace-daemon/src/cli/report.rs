@@ -180,7 +180,7 @@ pub fn load(path: &Path, span: Span, options: &Options) -> Result<Profile> {
     let mut profile = Profile::new(Timeline::new(options.format.resolution(), options.pid));
     profile.start = Some(start);
     let mut window = window.map(|(from, to)| Window::new(from, to, profile.clone()));
-    let mut progress = Progress::new("reading the capture");
+    let progress = Progress::new("reading the capture");
     let _ = recording.replay(|snapshot, done| {
         progress.show(done);
         match &mut window {
@@ -251,6 +251,7 @@ fn replace_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
         _ => {}
     }
+    let _progress = Progress::new("writing the reports");
     let mut out = BufWriter::new(File::create_new(path)?);
     write(&mut out)?;
     Ok(out.flush()?)

@@ -63,15 +63,13 @@ impl Timeline {
     pub fn add(&mut self, snapshot: &Snapshot) {
         for memory in Memory::ALL {
             let Some(latest) = Moment::latest(snapshot, memory, self.pid) else { continue };
-            // A spike between two snapshots gets a point of its own.
+            // A new peak gets a point of its own, so that a spike between snapshots shows.
             if let Some(mut peak) = Moment::peak(snapshot, memory, self.pid)
                 && peak.bytes != self.tracks[memory].peak_bytes_seen
             {
                 self.tracks[memory].peak_bytes_seen = peak.bytes;
-                if peak.bytes > latest.bytes {
-                    peak.time = peak.time.min(latest.time);
-                    self.add_moment(memory, &peak);
-                }
+                peak.time = peak.time.min(latest.time);
+                self.add_moment(memory, &peak);
             }
             self.add_moment(memory, &latest);
         }
@@ -199,8 +197,8 @@ impl Share {
         Self {
             process: process.info.clone(),
             bytes,
-            stacks: stacks.into_iter().map(|(stack, bytes)| (stack.clone(), bytes)).collect(),
-            sites: sites.into_iter().map(|(site, bytes)| (site.clone(), bytes)).collect(),
+            stacks: stacks.iter().map(|&(stack, bytes)| (stack.clone(), bytes)).collect(),
+            sites: sites.iter().map(|&(site, bytes)| (site.clone(), bytes)).collect(),
         }
     }
 }

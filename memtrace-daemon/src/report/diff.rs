@@ -13,7 +13,7 @@ use super::{
     flame::{Flame, Side},
     html, json, notes, pprof,
     selection::{Amounts, Row, Selection},
-    sites::{self, location, short_file},
+    sites::{self, abbreviate, location, short_file},
     summary::{describe, noun, subject},
     table::{Table, plural},
 };
@@ -107,7 +107,7 @@ fn table(changes: &[Change], [old, new]: [&str; 2]) -> Table {
     let mut table = Table::new(&["change", old, new], "site");
     for &Change { ref site, old, new } in changes {
         let change = format_size_change(difference(old, new));
-        table.row(vec![change, format_size(old), format_size(new)], site, "");
+        table.row(vec![change, format_size(old), format_size(new)], &abbreviate(site), "");
     }
     table
 }

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::{
     Options, View,
     selection::{Amounts, Selection},
-    sites::{has_marker, is_inferred, short_file, site_of},
+    sites::{abbreviate, has_marker, is_inferred, short_file, site_of},
     summary::noun,
     table::{Table, plural},
 };
@@ -129,7 +129,7 @@ pub fn render(kinds: &[&Selection], options: &Options) -> Vec<String> {
             }
             Place::Nowhere(why) => (*why).into(),
         };
-        table.row(figures(Some(line)), name.trim_end(), line.function.unwrap_or(""));
+        table.row(figures(Some(line)), name.trim_end(), &abbreviate(line.function.unwrap_or("")));
     }
     if !rest.is_empty() {
         let mut sum = Line::default();

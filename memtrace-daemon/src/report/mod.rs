@@ -25,6 +25,7 @@ use serde::Deserialize;
 
 pub use diff::render_diff;
 pub use notes::warnings;
+pub use sites::abbreviate;
 pub use summary::{leading_memory, summary};
 pub use table::{Style, percent, plural, shorten, size_or_dash};
 

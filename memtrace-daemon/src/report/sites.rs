@@ -1,6 +1,7 @@
 //! A selection's stacks, grouped by the frame that answers for them.
 
 use std::{
+    borrow::Cow,
     cmp::Reverse,
     sync::{Arc, LazyLock},
 };
@@ -108,6 +109,37 @@ pub fn short_label(frame: &Frame, with_line: bool) -> String {
         Some(location) => foldable(&format!("{} ({location})", frame.name)).into_owned(),
         None => foldable(&frame.name).into_owned(),
     }
+}
+
+/// Drops the generic arguments that make a C++ or Rust name fill several lines.
+pub fn abbreviate(name: &str) -> Cow<'_, str> {
+    const LONG_NAME: usize = 60;
+    if name.len() <= LONG_NAME || !name.contains("::") {
+        return name.into();
+    }
+    // Rust's `<Type as Trait>::method` becomes `Type::method`.
+    let (mut depth, mut is_in_trait) = (0, false);
+    let mut short = String::new();
+    let mut is_in_prefix = name.starts_with('<');
+    for (at, c) in name.char_indices() {
+        let kept_depth = usize::from(is_in_prefix);
+        match c {
+            '<' => {
+                depth += 1;
+                short.truncate(short.trim_end_matches("::").len());
+            }
+            '>' if !name[..at].ends_with('-') => {
+                let Some(shallower) = usize::checked_sub(depth, 1) else { return name.into() };
+                depth = shallower;
+                (is_in_prefix, is_in_trait) = (is_in_prefix && depth > 0, is_in_trait && depth > 0);
+            }
+            _ if depth > kept_depth || is_in_trait => {}
+            ' ' if is_in_prefix && name[at..].starts_with(" as ") => is_in_trait = true,
+            _ => short.push(c),
+        }
+    }
+    // Brackets that do not pair up belong to an operator.
+    if depth == 0 { short.into() } else { name.into() }
 }
 
 /// The text of a frame's line, if the capture has it.

@@ -8,13 +8,14 @@ use super::{
     Grouping, Options, View,
     reconcile::Reconciliation,
     selection::{Selection, chosen_processes, nvml_peak_bytes, peak_bytes},
-    sites::{self, location},
+    sites::{self, abbreviate, location},
     table::{percent, plural, shorten},
     text::Page,
 };
 use crate::model::{Language, Memory, Process, Profile, foldable, format_duration, format_size};
 
 const SUMMARY_ROWS: usize = 6;
+const NOTABLE_SHARE: f64 = 0.005;
 
 /// The kind that says most: the heap, unless it explains little of what is resident.
 pub fn leading_memory(profile: &Profile, pid: Option<u32>) -> Memory {
@@ -41,7 +42,7 @@ pub fn summary(profile: &Profile, options: &Options) -> String {
     let shown = [memory, Memory::Gpu, Memory::Pinned];
     let shown: Vec<_> = kinds.iter().filter(|kind| shown.contains(&kind.memory)).collect();
     for selection in &shown {
-        page.sites(selection, options.by, &[View::Peak, View::Live]);
+        page.sites(selection, options.by, &[View::Peak, View::Live], NOTABLE_SHARE);
     }
     page.reconciliation();
     page.processes();
@@ -97,7 +98,7 @@ pub fn headline(selection: &Selection) -> String {
         let (frame, bytes) = (site.frame, site.amounts[View::Peak].bytes);
         let name = match location(frame, true).filter(|_| frame.language == Language::Python) {
             Some(location) => location,
-            None => shorten(&foldable(&frame.name), 60).into_owned(),
+            None => shorten(&abbreviate(&foldable(&frame.name)), 70).into_owned(),
         };
         let is_notable = bytes > 0 && (rank == 0 || bytes >= peak / 20);
         is_notable.then(|| format!("{name} ({})", percent(bytes, peak)))

@@ -233,3 +233,16 @@ fn a_name_that_looks_like_a_count_or_a_comment_is_drawn() {
         text(&sample.snapshot().profile(), Options { format: Format::Svg, ..Options::default() });
     assert!(svg.contains("stage\u{a0}12 (4,096 bytes, 100.00%)"), "{svg}");
 }
+
+#[test]
+fn long_names_lose_their_generic_arguments() {
+    let long = "Padding".repeat(9);
+    for (name, short) in [
+        ("<a::B<T> as c::D<fn() -> LONG>>::run::<U>::{closure#0}", "a::B::run::{closure#0}"),
+        ("std::vector<LONG, std::allocator<int> >::reserve", "std::vector::reserve"),
+        ("a::operator<<(LONG)", "a::operator<<(LONG)"),
+        ("<module> (LONG.py:1)", "<module> (LONG.py:1)"),
+    ] {
+        assert_eq!(abbreviate(&name.replace("LONG", &long)), short.replace("LONG", &long));
+    }
+}

@@ -4,7 +4,7 @@ use super::{
     Grouping, Options, View, diff, lines, notes,
     reconcile::Reconciliation,
     selection::{Amounts, Selection, nvml_peak_bytes, peak_bytes},
-    sites::{self, location, short_label, source_line},
+    sites::{self, abbreviate, location, short_label, source_line},
     summary::{self, describe, largest_processes, leading_memory},
     table::{Table, percent, plural, size_or_dash},
 };
@@ -24,9 +24,9 @@ pub fn render(profile: &Profile, options: &Options) -> String {
         let is_device = |kind: &&Selection| matches!(kind.memory, Memory::Gpu | Memory::Pinned);
         shown.extend(kinds.iter().filter(is_device).filter(|kind| kind.memory != selection.memory));
         page.sections.extend(lines::render(&shown, options));
-        page.sites(&selection, Grouping::Function, &View::ALL);
+        page.sites(&selection, Grouping::Function, &View::ALL, 0.0);
     } else {
-        page.sites(&selection, options.by, &View::ALL);
+        page.sites(&selection, options.by, &View::ALL, 0.0);
     }
     page.sections.extend(diff::growth(&selection, options));
     if options.by != Grouping::Line {
@@ -99,11 +99,14 @@ impl<'a> Page<'a> {
         }
     }
 
-    pub fn sites(&mut self, selection: &Selection, by: Grouping, views: &[View]) {
+    /// Sites with less than `least_share` of the total go to the remainder.
+    pub fn sites(&mut self, selection: &Selection, by: Grouping, views: &[View], least_share: f64) {
         let view = self.options.view;
         let mut sites = sites::group(&selection.rows, by, view);
         sites.retain(|site| views.iter().any(|&view| site.amounts[view].bytes > 0));
-        let remainder = sites::split_off_remainder(&mut sites, self.options.top);
+        let least = (selection.total[view].bytes as f64 * least_share) as u64;
+        let notable = sites.partition_point(|site| site.amounts[view].bytes >= least).max(1);
+        let remainder = sites::split_off_remainder(&mut sites, self.options.top.min(notable));
         let figures = |amounts: Amounts| {
             let share = percent(amounts[view].bytes, selection.total[view].bytes);
             let sizes = views.iter().map(|&view| format_size(amounts[view].bytes));
@@ -120,7 +123,7 @@ impl<'a> Page<'a> {
         for site in &sites {
             let (frame, has_line) = (site.frame, by != Grouping::Function);
             let source = source_line(self.profile, frame).filter(|_| self.options.with_source);
-            let mut name = short_label(frame, has_line);
+            let mut name = abbreviate(&short_label(frame, has_line)).into_owned();
             let detail = match frame.language {
                 Language::Python => source.filter(|_| has_line).map(|text| text.trim().into()),
                 _ => location(frame, has_line),

@@ -13,7 +13,7 @@ use crate::{
     model::{
         Memory, ProcessRow, SuspectRow, format_size, format_size_change, printable, saturating_sum,
     },
-    report::{percent, plural, shorten, size_or_dash},
+    report::{abbreviate, percent, plural, shorten, size_or_dash},
 };
 
 const BAR_WIDTH: u16 = 8;
@@ -139,7 +139,7 @@ fn draw_sites(frame: &mut Frame, screen: &mut Screen, totals: Rect, body: Rect) 
             right(if change == 0 { String::new() } else { format_size_change(change) }),
             right(percent(row.live_bytes, total)),
             bar(row.live_bytes as f64 / total.max(1) as f64).cyan().into(),
-            shorten(&printable(&without_folders(&row.site)), room.into()).into_owned().into(),
+            shorten(&printable(&short_site(&row.site)), room.into()).into_owned().into(),
         ])
     });
     let mut rows: Vec<_> = rows.collect();
@@ -160,11 +160,11 @@ fn draw_sites(frame: &mut Frame, screen: &mut Screen, totals: Rect, body: Rect) 
     }
 }
 
-/// `load (/srv/app/job.py:3)` becomes `load (job.py:3)`.
-fn without_folders(site: &str) -> String {
+/// `load (/srv/app/job.py:3)` becomes `load (job.py:3)`, and a native name loses its generics.
+fn short_site(site: &str) -> String {
     match (site.split_once(" (/"), site.rsplit_once('/')) {
         (Some((name, _)), Some((_, file))) => format!("{name} ({file}"),
-        _ => site.into(),
+        _ => abbreviate(site).into(),
     }
 }
 
@@ -185,7 +185,7 @@ fn status_line(screen: &Screen, width: usize) -> Line<'static> {
         line(&row.site).dim()
     } else if let Some(suspect) = screen.selected().and_then(|process| suspect(screen, process)) {
         let rate = format_size(suspect.bytes_per_hour as u64);
-        line(&format!("! leak suspect, {rate} an hour: {}", without_folders(&suspect.site))).red()
+        line(&format!("! leak suspect, {rate} an hour: {}", short_site(&suspect.site))).red()
     } else {
         let warning = screen.overview.warnings.first().map_or("", String::as_str);
         Line::from(printable(warning).into_owned()).yellow()

@@ -39,7 +39,7 @@
  * @property {Kind[]} kinds
  * @property {Series} nvml
  * @property {Process[]} processes
- * @property {[string, string][]} names Text, and the class that decides its colour.
+ * @property {[string, string, string][]} names Text, the class that decides its colour, and code.
  * @property {number[]} nodeParents How far back each node's parent is.
  * @property {number[]} nodeNames
  * @property {{node: number[], site: number[], inferred: number[]}} stacks

@@ -22,7 +22,7 @@ use crate::{
         notes,
         reconcile::Reconciliation,
         selection::{Row, Selection, chosen_processes, peak_bytes},
-        sites::{is_inferred, short_label, site_of},
+        sites::{is_inferred, short_label, site_of, source_line},
         summary::{self, offset},
         text::heap_detail,
     },
@@ -44,7 +44,8 @@ pub struct Page<'a> {
     kinds: Vec<Kind>,
     nvml: Series,
     processes: Vec<ProcessEntry>,
-    names: Vec<(String, &'static str)>,
+    /// Text, colour class, and the code of a line of the user's Python.
+    names: Vec<(String, &'static str, &'a str)>,
     /// For each node of the call tree, how far back its parent is, and its name.
     node_parents: Vec<u32>,
     node_names: Vec<u32>,
@@ -163,7 +164,12 @@ impl<'a> Page<'a> {
             warnings
                 .extend(notes::warnings(old, None, pid).iter().map(|text| format!("old: {text}")));
         }
-        let sources = profile.sources.values().filter(|_| options.with_source && old.is_none());
+        let with_source = options.with_source && old.is_none();
+        let sources = profile.sources.values().filter(|_| with_source);
+        let code = |frame: Option<&Frame>| {
+            let frame = frame.filter(|frame| with_source && frame.is_users_python());
+            frame.and_then(|frame| source_line(profile, frame)).map_or("", str::trim)
+        };
         let nodes = tables.tree.nodes.iter().enumerate();
         Self {
             subject,
@@ -184,7 +190,7 @@ impl<'a> Page<'a> {
                 .tree
                 .names
                 .into_iter()
-                .map(|name| (name.text, class(name.frame)))
+                .map(|name| (name.text, class(name.frame.as_deref()), code(name.frame.as_deref())))
                 .collect(),
             stacks: tables.stacks,
             sites: tables.sites,
@@ -194,7 +200,7 @@ impl<'a> Page<'a> {
 }
 
 /// What decides a frame's colour.
-fn class(frame: Option<Arc<Frame>>) -> &'static str {
+fn class(frame: Option<&Frame>) -> &'static str {
     match frame.map(|frame| (frame.language, frame.role)) {
         None | Some((Language::Marker, _)) => "marker",
         Some((Language::Python, Role::Application)) => "python",

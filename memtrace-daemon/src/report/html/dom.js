@@ -112,13 +112,32 @@ export function formatTime(seconds) {
  */
 export function abbreviate(name, length) {
   if (name.length <= length || !name.includes("::")) return name;
-  let short = name.replace(/^<([^<>]*?)(<.*>)? as .*>::/, "$1::");
+  // A thread pool's frames all look alike, but their arguments name the function that they run.
+  const closure = /(?<![:\w])(?!(?:rayon\w*|core|std|alloc)::)(?:\w+::)+(\w+)::\{closure/;
+  let runs = "";
+  let short = name.slice(0, 4000).replaceAll("->", "→");
   for (let before = ""; before !== short;) {
     before = short;
-    short = short.replace(/(?<!^)(::)?<[^<>]*>/g, "");
+    short = short.replace(/(?<!^)(::)?<[^<>]*>/g, (dropped) => {
+      runs ||= closure.exec(dropped)?.[1] ?? "";
+      return "";
+    });
   }
-  const parts = short.replace(/(?<=\w)\(.*\).*$/, "").split("::");
+  short = short.replace(/^<(.*?)( as .*)?>/, "$1").replace(/(?<=\w)\(.*\).*$/, "");
+  const parts = short.split("::");
   const isAnonymous = () => parts.slice(1).every((part) => part.startsWith("{"));
-  while (parts.length > 1 && parts.join("::").length > length && !isAnonymous()) parts.shift();
-  return parts.join("::");
+  const text = () => parts.join("::") + (runs && ` ‹${runs}›`);
+  while (text().length > length && !isAnonymous()) parts.shift();
+  return text();
+}
+
+/**
+ * A name for a narrow place, and after a line of the user's Python its code.
+ * @param {string} name
+ * @param {string} code
+ * @param {number} length
+ */
+export function nameWithCode(name, code, length) {
+  if (!code) return [abbreviate(name, length)];
+  return [name.replace(/^<module> \((.*)\)$/, "$1"), " ", element("code", {}, code)];
 }

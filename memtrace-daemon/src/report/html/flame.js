@@ -3,12 +3,12 @@
 /** @import { Row, Selection } from "./selection.js" */
 import { page, stackPaths } from "./data.js";
 import {
-  abbreviate,
   byId,
   element,
   formatChange,
   formatShare,
   formatSize,
+  nameWithCode,
   showTooltip,
   swatch,
 } from "./dom.js";
@@ -82,8 +82,9 @@ export function drawFlame(selection) {
     const bytes = Math.min(box.bytes, zoomed.bytes);
     const isMatch = box.parent !== null && matches?.names[box.name] === 1;
     const length = bytes / bytesPerPixel / CHARACTER_WIDTH - 1;
-    const text = box.parent ? abbreviate(boxLabel(box), length) : `all: ${formatSize(box.bytes)}`;
-    box.element = element("div", { class: "box" }, length < 2 && box.parent ? "" : text);
+    box.element = element("div", { class: "box" });
+    if (!box.parent) box.element.append(`all: ${formatSize(box.bytes)}`);
+    else if (length >= 2) box.element.append(...nameWithCode(boxLabel(box), boxCode(box), length));
     box.element.classList.toggle("above", box.depth < zoomed.depth);
     box.element.classList.toggle("match", isMatch);
     box.element.style.cssText = `top: ${box.depth * BOX_HEIGHT}px;
@@ -99,6 +100,7 @@ export function drawFlame(selection) {
     boxLabel(box),
     `${formatSize(box.bytes)}, ${formatShare(box.bytes, root.bytes)} of all` +
       (page.isDiff ? `, ${formatChange(box.change)}` : ""),
+    boxCode(box),
   ];
   makeCurrent(zoomed);
   byId("unzoom").toggleAttribute("disabled", zoomed === root);
@@ -164,6 +166,11 @@ function boxLabel(box) {
 }
 
 /** @param {Box} box */
+function boxCode(box) {
+  return box.name < 0 ? "" : page.names[box.name][2];
+}
+
+/** @param {Box} box */
 function boxClass(box) {
   return box.name < 0 ? "marker" : page.names[box.name][1];
 }
@@ -199,7 +206,9 @@ function makeCurrent(box) {
   currentBox?.element?.classList.remove("current");
   currentBox = box;
   box.element?.classList.add("current");
-  byId("frame").textContent = describeBox(box).reverse().join(": ");
+  byId("frame").textContent = box.parent
+    ? `${describeBox(box)[1]}: ${boxLabel(box)}`
+    : "Click a box to zoom in. Arrow keys move, Enter zooms in and Escape out.";
 }
 
 /** @param {Box} box */

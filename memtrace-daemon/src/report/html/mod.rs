@@ -10,7 +10,7 @@ use super::{Options, json::write_escaped};
 use crate::model::Profile;
 
 const BODY: &str = include_str!("page.html");
-const STYLE: &str = include_str!("page.css");
+const STYLE: &str = concat!(include_str!("charts.css"), include_str!("page.css"));
 /// Modules, each after those it imports. The page has them as one, so no two may share a name.
 const MODULES: [&str; 10] = [
     include_str!("data.js"),

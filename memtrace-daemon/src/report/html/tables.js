@@ -2,7 +2,16 @@
 
 /** @import { Selection, SiteSum } from "./selection.js" */
 import { page } from "./data.js";
-import { button, byId, element, formatChange, formatShare, formatSize, swatch } from "./dom.js";
+import {
+  abbreviate,
+  button,
+  byId,
+  element,
+  formatChange,
+  formatShare,
+  formatSize,
+  swatch,
+} from "./dom.js";
 import { sumBySite } from "./selection.js";
 import { state, update } from "./state.js";
 
@@ -75,14 +84,14 @@ export function drawSites(selection, limit) {
 
   const body = sums.slice(0, limit).map((sum) => {
     const { name, file, line, module } = page.sites[sum.site];
-    const [text, colour] = page.names[name];
+    const [text, colour, code] = page.names[name];
     const place = file ? `${file}${line ? `:${line}` : ""}` : (module ?? "");
     return tableRow(
       sum.values,
       swatch(colour),
-      button([text], () => update({ search: text }), { title: `Find ${text} in the flame graph` }),
+      button([abbreviate(text, 90)], () => update({ search: text }), { title: text }),
+      code ? element("code", { title: place }, code) : element("small", { title: place }, place),
       element("small", { title: INFERRED }, sum.isInferred ? "~ inferred" : ""),
-      element("small", { title: place }, place),
     );
   });
   const rest = sums.slice(limit);

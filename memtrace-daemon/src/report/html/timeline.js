@@ -11,6 +11,7 @@ import {
   formatSize,
   formatTime,
   inputById,
+  nameWithCode,
   svgElement,
   swatch,
 } from "./dom.js";
@@ -19,6 +20,9 @@ import { curvesFor } from "./series.js";
 import { state, update } from "./state.js";
 
 const MARGIN = { left: 62, right: 14, top: 8, bottom: 20 };
+const codeOfName = new Map(
+  page.names.filter(([, , code]) => code).map(([name, , code]) => [name, code]),
+);
 const TIME_STEPS = [60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200, 86400, 604800];
 
 /** @param {Selection} selection */
@@ -40,7 +44,7 @@ export function drawTimeline(selection) {
   const y = (/** @type {number} */ bytes) => bottom - ((bottom - MARGIN.top) * bytes) / most;
 
   const shapes = [];
-  for (const bytes of multiples(sizeStep(most / 4), 0, most)) {
+  for (const bytes of multiples(sizeStep(most / 6), 0, most)) {
     const label = formatSize(bytes).replace(/\.0+ /, " ");
     const [y1, x1] = [y(bytes), x(start)];
     shapes.push(svgElement("line", { class: "grid", x1, x2: x(end), y1, y2: y1 }));
@@ -164,7 +168,11 @@ function drawLegend(curves, time, isPeak) {
   const entries = curves.map(({ name, colour, shape, seconds, bytes }) => {
     const level = bytes[seconds.findLastIndex((point) => point <= time)] ?? 0;
     const key = shape === "dashed" ? element("span", { class: "swatch dashed" }) : swatch(colour);
-    const label = element("span", { class: "name", title: name }, abbreviate(name, 40));
+    const label = element(
+      "span",
+      { class: "name", title: name },
+      ...nameWithCode(name, codeOfName.get(name) ?? "", 40),
+    );
     return element("li", {}, key, label, formatSize(level));
   });
   const title = `At ${formatTime(time)}${isPeak ? ", the peak" : ""}`;
