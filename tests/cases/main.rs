@@ -13,6 +13,7 @@ mod privilege;
 mod python;
 mod python_data;
 mod reference;
+mod reports;
 mod resident;
 mod stacks;
 mod transparency;

@@ -2,6 +2,7 @@
 //!
 //! Apart from [`setup`], everything here panics with the reason when it fails or runs out of time.
 
+pub mod browser;
 mod cgroup;
 mod child;
 mod cpython;

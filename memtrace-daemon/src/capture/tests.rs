@@ -6,7 +6,8 @@ use tempfile::tempdir;
 use super::{FILE_NAME, Recording, Writer, encode::Encoder, file, record::Record};
 use crate::{
     model::{
-        Memory, Profile, Snapshot, Source, Timeline, Window,
+        AllocatorUsage, Amount, Frame, GpuDevice, GpuUse, HeapMode, Memory, Profile, Role, Rss,
+        Snapshot, Source, Timeline, Warning, Window,
         sample::{Sample, stack, time},
     },
     report::{self, Format, Grouping, Options},
@@ -212,4 +213,67 @@ fn a_history_joins_a_process_across_segments_whatever_its_id() {
     let [process] = window.processes.values().collect::<Vec<_>>()[..] else { panic!("{window:?}") };
     let heap = process.usage[Memory::Heap].as_ref().unwrap();
     assert_eq!((heap.stacks[0].live.bytes, heap.stacks[0].allocated.bytes), (150, 50));
+}
+
+/// What tests/fixtures/format-1 holds: something in every field. That file is never rewritten.
+fn format_1_snapshots() -> Vec<Snapshot> {
+    const MIB: i64 = 1 << 20;
+    let native = Frame {
+        role: Role::Allocator,
+        file: Some("malloc.c".into()),
+        line: Some(7),
+        module: Some("/lib/libc.so.6".into()),
+        inlined: true,
+        ..(*stack("malloc")[0]).clone()
+    };
+    let load = [&*stack("main;load@/srv/job.py:2"), &[Arc::new(native)]].concat();
+    let mut sample = Sample::default();
+    sample.change(100, Memory::Heap, load.into(), 200 * MIB);
+    sample.change(100, Memory::Resident, stack("[before attach]"), 250 * MIB);
+    let process = sample.change(100, Memory::Gpu, stack("main;upload"), 5 * MIB).process(100);
+    Arc::make_mut(&mut process.info).cgroup = Some("/system.slice/job.service".into());
+    process.heap.mode = HeapMode::Sampled { interval_bytes: 65_536 };
+    process.heap.probe_hits = 9;
+    let allocated = Amount { bytes: 200 << 20, blocks: 1 };
+    process.heap.allocators.push(AllocatorUsage {
+        name: "glibc".into(),
+        live_bytes: 200 << 20,
+        has_slow_paths: false,
+        allocated,
+    });
+    process.rss = Rss { anon: 1, file: 2, shmem: 3, swap: 4 };
+    process.gpu.push(GpuUse {
+        uuid: "GPU-1".into(),
+        live_bytes: Some(6 << 20),
+        peak_bytes: Some(7 << 20),
+    });
+    process.lost.insert("blocks".into(), 1);
+    process.warnings.push(Warning { memory: Some(Memory::Gpu), text: "of one process".into() });
+    sample.snapshot().at(5).heap(101, "main;task", 100 * MIB).process(101).oom_killed = true;
+    sample.process(101).heap.until = Some(time(5));
+    sample.end(101).at(6).snapshot();
+
+    let first = &mut sample.snapshots[0];
+    first.sources.push(Arc::new(Source {
+        file: "/srv/job.py".into(),
+        text: "def load():\n    return read()\n".into(),
+    }));
+    first.lost.insert("blocks".into(), 1);
+    first.warnings.push(Warning { memory: None, text: "of all".into() });
+    first.gpus.push(GpuDevice {
+        uuid: "GPU-1".into(),
+        name: "a GPU".into(),
+        parent: Some("GPU-0".into()),
+        total_bytes: Some(1),
+        used_bytes: Some(2),
+        reserved_bytes: Some(3),
+        unexplained_bytes: Some(4),
+    });
+    sample.snapshots
+}
+
+#[test]
+fn format_1_still_reads_the_same() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/format-1");
+    assert_eq!(read(&fixture).unwrap(), (format_1_snapshots(), Vec::new()));
 }
