@@ -6,6 +6,7 @@ mod large_only;
 mod no_heap;
 mod polars;
 mod programs;
+mod reports;
 mod scaling;
 mod startup;
 mod tight_loop;
@@ -31,6 +32,7 @@ pub const SCENARIOS: &[Scenario] = &[
     programs::SQLITE,
     programs::JSON,
     polars::SCENARIO,
+    reports::SCENARIO,
     daemon::SCENARIO,
     budget::SCENARIO,
 ];
