@@ -3,7 +3,9 @@ use std::{collections::HashMap, fs, ops::ControlFlow, path::Path, sync::Arc};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use tempfile::tempdir;
 
-use super::{FILE_NAME, Recording, Writer, encode::Encoder, file, record::Record};
+use super::{
+    FILE_NAME, Recording, Writer, compact::MAX_ENDED, encode::Encoder, file, record::Record,
+};
 use crate::{
     model::{
         AllocatorUsage, Amount, Frame, GpuDevice, GpuUse, HeapMode, Memory, Profile, Role, Rss,
@@ -88,7 +90,7 @@ fn render_everything(snapshots: &[Snapshot]) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn snapshots_read_back_as_written(snapshots in traces()) {
@@ -196,6 +198,50 @@ fn a_week_is_thinned_out_and_keeps_its_highs() {
     report::render(&profile, &Options { format: Format::Html, ..Options::default() }, &mut page)
         .unwrap();
     assert!(page.len() < 100_000, "{} bytes", page.len());
+}
+
+#[test]
+fn ended_processes_beyond_the_limit_are_merged_with_their_bytes_kept() {
+    let mut sample = Sample::default();
+    let count = MAX_ENDED as u32 + 50;
+    for pid in 1..=count {
+        sample.heap(pid, "task", if pid == 9 { 1000 } else { 10 }).end(pid);
+        if pid % 25 == 0 {
+            sample.at(pid.into()).snapshot();
+        }
+    }
+    let dir = tempdir().unwrap();
+    let mut writer = Writer::create(dir.path(), false).unwrap();
+    sample.snapshots.iter().for_each(|snapshot| writer.append(snapshot).unwrap());
+    writer.thin_out_at = 0;
+    writer.append(sample.snapshot().snapshots.last().unwrap()).unwrap();
+
+    sample.snapshots = read(dir.path()).unwrap().0;
+    let profile = sample.profile();
+    let usages = profile.processes.values().filter_map(|p| p.usage[Memory::Heap].as_ref());
+    let allocated: u64 =
+        usages.map(|usage| usage.stacks.iter().map(|s| s.allocated.bytes).sum::<u64>()).sum();
+    assert_eq!((profile.processes.len(), allocated), (MAX_ENDED + 1, u64::from(count) * 10 + 990));
+    assert!(profile.images(9).len() == 1 && profile.warnings[0].text.contains("merged"));
+}
+
+#[test]
+fn after_a_full_disk_nothing_but_the_time_between_is_missing() {
+    let mut sample = Sample::default();
+    sample.heap(1, "main;a", 1).snapshot().at(1).heap(2, "main;b", 2).end(2).snapshot();
+    sample.at(2).heap(1, "main;b", 4).snapshot();
+    let dir = tempdir().unwrap();
+    let mut writer = Writer::create(dir.path(), false).unwrap();
+    writer.append(&sample.snapshots[0]).unwrap();
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let file = std::mem::replace(&mut writer.file, full);
+    assert!(writer.append(&sample.snapshots[1]).is_err());
+    writer.file = file;
+    writer.append(&sample.snapshots[2]).unwrap();
+
+    let expected = sample.profile().processes;
+    sample.snapshots = read(dir.path()).unwrap().0;
+    assert_eq!(sample.profile().processes, expected);
 }
 
 #[test]

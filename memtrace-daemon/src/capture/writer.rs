@@ -23,7 +23,7 @@ const THIN_OUT_BYTES: u64 = 16 << 20;
 
 pub struct Writer {
     path: PathBuf,
-    file: File,
+    pub(super) file: File,
     start: Timestamp,
     size: u64,
     encoder: Encoder,

@@ -43,15 +43,18 @@ impl Window {
     /// Breaks once later snapshots cannot matter.
     pub fn add(&mut self, snapshot: &Snapshot) -> ControlFlow<()> {
         let is_after = snapshot.time > self.to;
+        let is_taken = !is_after || !self.has_snapshot;
         if snapshot.time <= self.from {
             self.restart(snapshot);
-        } else if !is_after || !self.has_snapshot {
+        } else if is_taken {
             self.profile.add(snapshot);
-            self.note_levels(snapshot);
         }
         self.has_snapshot = true;
         // The kernel dates its peaks, so the first snapshot after the window can report one in it.
         self.note_dated_peaks(snapshot, is_after);
+        if is_taken {
+            self.note_levels(snapshot);
+        }
         if is_after { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
@@ -68,7 +71,6 @@ impl Window {
         self.tree_peaks = PerMemory::default();
         self.own_peaks.clear();
         self.nvml_peaks.clear();
-        self.note_levels(snapshot);
     }
 
     fn note_levels(&mut self, snapshot: &Snapshot) {

@@ -68,8 +68,9 @@ fn without_build_suffix(name: &str) -> &str {
 
 struct Change {
     site: String,
-    old: u64,
-    new: u64,
+    /// Old and new.
+    bytes: [u64; 2],
+    is_inferred: bool,
 }
 
 fn difference(old: u64, new: u64) -> i64 {
@@ -78,26 +79,27 @@ fn difference(old: u64, new: u64) -> i64 {
 
 /// The sites that changed, largest change first, then one row for all the others.
 fn changes(sides: [&[Row]; 2], view: View, naming: Naming, limit: usize) -> Vec<Change> {
-    let mut bytes: FxHashMap<String, [u64; 2]> = FxHashMap::default();
+    let mut changes: FxHashMap<String, Change> = FxHashMap::default();
     for (side, rows) in sides.into_iter().enumerate() {
         for site in sites::group(rows, Grouping::Line, view) {
-            let sum = &mut bytes.entry(naming.name(site.frame)).or_default()[side];
-            *sum = sum.saturating_add(site.amounts[view].bytes);
+            let new =
+                |site: &String| Change { site: site.clone(), bytes: [0; 2], is_inferred: false };
+            let change = changes.entry(naming.name(site.frame)).or_insert_with_key(new);
+            change.bytes[side] = change.bytes[side].saturating_add(site.amounts[view].bytes);
+            change.is_inferred |= site.inferred[view].bytes > 0;
         }
     }
-    bytes.retain(|_, bytes| *bytes != [0; 2]);
-    let mut changes: Vec<_> =
-        bytes.into_iter().map(|(site, [old, new])| Change { site, old, new }).collect();
-    let size = |change: &Change| Reverse(change.old.abs_diff(change.new));
+    let mut changes: Vec<_> = changes.into_values().filter(|c| c.bytes != [0; 2]).collect();
+    let size = |change: &Change| Reverse(change.bytes[0].abs_diff(change.bytes[1]));
     changes.sort_unstable_by(|a, b| (size(a), &a.site).cmp(&(size(b), &b.site)));
-    let changed = changes.partition_point(|change| change.old != change.new);
+    let changed = changes.partition_point(|change| change.bytes[0] != change.bytes[1]);
     let rest = changes.split_off(changed.min(limit));
     if !rest.is_empty() {
         let noun = if changed <= limit { "unchanged site" } else { "other site" };
         changes.push(Change {
             site: format!("[{}]", plural(rest.len() as u64, noun)),
-            old: saturating_sum(rest.iter().map(|change| change.old)),
-            new: saturating_sum(rest.iter().map(|change| change.new)),
+            bytes: [0, 1].map(|side| saturating_sum(rest.iter().map(|change| change.bytes[side]))),
+            is_inferred: false,
         });
     }
     changes
@@ -105,15 +107,19 @@ fn changes(sides: [&[Row]; 2], view: View, naming: Naming, limit: usize) -> Vec<
 
 fn table(changes: &[Change], [old, new]: [&str; 2]) -> Table {
     let mut table = Table::new(&["change", old, new], "site");
-    for &Change { ref site, old, new } in changes {
+    for &Change { ref site, bytes: [old, new], is_inferred } in changes {
         let change = format_size_change(difference(old, new));
-        table.row(vec![change, format_size(old), format_size(new)], &abbreviate(site), "");
+        let name = abbreviate(site) + if is_inferred { " ~" } else { "" };
+        table.row(vec![change, format_size(old), format_size(new)], &name, "");
     }
     table
 }
 
 fn to_json(changes: &[Change]) -> Vec<Value> {
-    let entry = |&Change { ref site, old, new }| json!({"site": site, "old_bytes": old, "new_bytes": new, "change_bytes": difference(old, new)});
+    let entry = |&Change { ref site, bytes: [old, new], .. }| {
+        let change = difference(old, new);
+        json!({"site": site, "old_bytes": old, "new_bytes": new, "change_bytes": change})
+    };
     changes.iter().map(entry).collect()
 }
 

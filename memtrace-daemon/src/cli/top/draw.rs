@@ -68,16 +68,17 @@ fn suspect<'a>(screen: &'a Screen, process: &ProcessRow) -> Option<&'a SuspectRo
 
 fn draw_processes(frame: &mut Frame, screen: &mut Screen, totals: Rect, body: Rect) {
     let processes = screen.processes();
-    let sum = |bytes: fn(&ProcessRow) -> Option<u64>| {
-        size_or_dash(processes.iter().filter_map(|row| bytes(row)).reduce(u64::saturating_add))
+    let sum = |name: &str, bytes: fn(&ProcessRow) -> Option<u64>| {
+        let sum = processes.iter().filter_map(|row| bytes(row)).reduce(u64::saturating_add);
+        sum.map(|bytes| format!(", {name} {}", format_size(bytes))).unwrap_or_default()
     };
-    let summary = format!(
-        "{}: resident {}, heap {}, GPU {}",
+    let summary = [
         plural(processes.len() as u64, "process"),
-        sum(|row| Some(row.resident_bytes)),
-        sum(|row| row.heap_bytes),
-        sum(|row| row.gpu_bytes),
-    );
+        sum("resident", |row| Some(row.resident_bytes)),
+        sum("heap", |row| row.heap_bytes),
+        sum("GPU", |row| row.gpu_bytes),
+    ]
+    .concat();
     frame.render_widget(Line::from(summary), totals);
 
     let titles = ["PID", "NAME", "RESIDENT", "HEAP", "GPU", "GROWTH/MIN"];

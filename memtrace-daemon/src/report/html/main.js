@@ -69,7 +69,7 @@ function drawControls({ kind, view, range, process, columns }) {
   inputById("runtime").checked = Boolean(state.runtime);
 
   const moments = range
-    ? ["at the range's peak", "at the range's end", "gained in the range"]
+    ? ["at the range's peak", "at the range's end", "gained by the stacks that grew in the range"]
     : ["at its peak", "at the end", "ever allocated"];
   const noun = titleCase(kind.memory) + (kind.memory === "heap" ? "" : " memory");
   const touched = kind.memory === "resident" ? ", by who first touched it" : "";
