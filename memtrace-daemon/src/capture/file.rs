@@ -98,7 +98,7 @@ impl Reader {
         let format = u32::from_le_bytes(field(&header, 8));
         ensure!(
             format == FORMAT,
-            "{name} has format {format} and this memtrace reads format {FORMAT}: install a newer one"
+            "{name} has format {format} and this memtrace reads {FORMAT}: install a newer one"
         );
         let size = metadata.len();
         ensure!(

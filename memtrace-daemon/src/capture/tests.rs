@@ -90,7 +90,9 @@ fn render_everything(snapshots: &[Snapshot]) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default()
+    })]
 
     #[test]
     fn snapshots_read_back_as_written(snapshots in traces()) {
@@ -129,7 +131,8 @@ proptest! {
     /// Checksums stop accidents, not a file that was made to be wrong.
     #[test]
     fn nonsense_behind_sound_checksums_breaks_no_report(
-        snapshots in traces(), edits in vec(any::<(prop::sample::Index, prop::sample::Index, u8)>(), 1..6),
+        snapshots in traces(),
+        edits in vec(any::<(prop::sample::Index, prop::sample::Index, u8)>(), 1..6),
     ) {
         let mut encoder = Encoder::default();
         let encode = |snapshot| postcard::to_stdvec(&encoder.encode(snapshot)).unwrap();

@@ -46,7 +46,8 @@ pub struct ReportArgs {
     #[arg(long)]
     pid: Option<u32>,
     /// One moment: an offset (90s), one from the end (-5m), or a date and time
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with_all = ["from", "to"])]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["from", "to"])]
     pub at: Option<When>,
     /// The start of a window
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
@@ -58,7 +59,8 @@ pub struct ReportArgs {
     #[arg(long, value_enum, default_value = "site")]
     by: Grouping,
     /// Rows in each text table, before its remainder
-    #[arg(long, value_name = "N", default_value_t = 25, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 25)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
     /// Leave the text of source files out
     #[arg(long)]

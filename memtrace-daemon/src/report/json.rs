@@ -46,7 +46,8 @@ struct Report {
 pub fn render(selection: &Selection, options: &Options, out: &mut dyn Write) -> Result<()> {
     let (profile, pid) = (selection.profile, selection.pid);
     let reconciliation = Reconciliation::of_largest(profile, pid).map(|account| {
-        json!({"pid": account.process.info.pid, "at_peak": account.at_peak, "at_end": account.at_end})
+        let pid = account.process.info.pid;
+        json!({"pid": pid, "at_peak": account.at_peak, "at_end": account.at_end})
     });
     let report = Report {
         format: FORMAT,

@@ -93,7 +93,8 @@ pub fn notes(selection: &Selection) -> Vec<String> {
                 _ => None,
             });
             notes.extend(intervals.max().map(|bytes| {
-                format!("Heap blocks under {} are sampled, so their shares are estimates.", format_size(bytes))
+                let size = format_size(bytes);
+                format!("Heap blocks under {size} are sampled, so their shares are estimates.")
             }));
             if traced().any(|process| process.heap.mode == HeapMode::LargeOnly) {
                 notes.push("Only heap blocks of 16 KiB or more are counted.".into());

@@ -109,6 +109,7 @@ impl<'a> Reconciliation<'a> {
         let dominates = |bytes| bytes == largest;
         let mut advice = Vec::new();
         if largest < NOTABLE_BYTES {
+            // Nothing is worth a remedy.
         } else if self.process.usage[Memory::Heap].is_none() {
             advice.push(
                 "The heap was not traced, so resident memory shows who first touched each page. \
@@ -130,7 +131,8 @@ impl<'a> Reconciliation<'a> {
         } else if dominates(peak.other_mappings_bytes) {
             advice.push(
                 "Mappings made outside a known allocator dominate, such as a runtime's own heap, \
-                 Python's arenas or a stripped allocator. See --memory resident and --memory mapped."
+                 Python's arenas or a stripped allocator. See --memory resident and \
+                 --memory mapped."
                     .into(),
             );
         } else if dominates(peak.before_tracing_bytes) {

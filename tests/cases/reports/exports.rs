@@ -109,7 +109,7 @@ fn odd_names_stay_text_in_every_format() {
     assert_eq!(json["processes"][0]["comm"], "# <i>;\n\x1b[2J\u{fffd}\"");
 
     let titles = "import sys, xml.etree.ElementTree as xml\n\
-                  for title in xml.parse(sys.argv[1]).findall('.//{*}title'): print(ascii(title.text))";
+                  for e in xml.parse(sys.argv[1]).findall('.//{*}title'): print(ascii(e.text))";
     let picture = capture.folder().join("flamegraph.svg");
     let titles = finish(Command::new("/usr/bin/python3").args(["-c", titles]).arg(&picture))
         .success()
