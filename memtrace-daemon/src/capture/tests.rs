@@ -283,6 +283,7 @@ fn format_1_snapshots() -> Vec<Snapshot> {
     Arc::make_mut(&mut process.info).cgroup = Some("/system.slice/job.service".into());
     process.heap.mode = HeapMode::Sampled { interval_bytes: 65_536 };
     process.heap.probe_hits = 9;
+    process.heap.probe_cost = Some(std::time::Duration::from_micros(11));
     let allocated = Amount { bytes: 200 << 20, blocks: 1 };
     process.heap.allocators.push(AllocatorUsage {
         name: "glibc".into(),

@@ -23,12 +23,15 @@ fn phases(leaked_mib: u64) -> Phases {
     let mut tracing = start_run(&["--interval", "50ms"], script.arg(leaked_mib.to_string()));
     let times = ["load", "join", "leak"].map(|function| {
         tracing.expect("done");
-        let time = eventually("a snapshot of the phase", || {
+        // The first snapshot to show the phase may have begun before it was over.
+        let mut first = None;
+        let time = eventually("a second snapshot of the phase", || {
             let live = ["--format", "json", "--view", "live"];
             let report = finish(memtrace(&["report"]).arg(tracing.folder()).args(live));
             let json: Value = serde_json::from_str(&report.stdout).ok()?;
             let is_there = bytes_of(&json["sites"], function, "bytes") >= 1 << 20;
-            is_there.then(|| json["end_time"].as_str().unwrap().to_owned())
+            let time = is_there.then(|| json["end_time"].as_str().unwrap().to_owned())?;
+            (*first.get_or_insert_with(|| time.clone()) != time).then_some(time)
         });
         tracing.send("");
         time

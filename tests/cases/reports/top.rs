@@ -1,6 +1,7 @@
 //! `memtrace top`, in a real terminal of 80 columns.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use memtrace_tests::*;
@@ -22,7 +23,7 @@ impl Terminal {
         let mut server = Command::new("tmux");
         server.args(["-u", "-D", "-f", "/dev/null", "-S"]).arg(&socket).env("SHELL", "/bin/sh");
         let server = Child::spawn(without_sudo(server.env_remove("NO_COLOR")));
-        eventually("tmux to listen", || socket.exists().then_some(()));
+        eventually("tmux to listen", || UnixStream::connect(&socket).ok());
         let terminal = Self { folder, _server: server };
         let script = format!(
             "before=$(stty -g); sh -c 'echo $$ > pid; exec {} top {arguments}'; status=$?; \
