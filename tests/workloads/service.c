@@ -25,7 +25,7 @@ NOINLINE static void *open_session(size_t bytes) { return TOUCHED(bytes); }
 NOINLINE static void *format_reply(void) { return TOUCHED(8 * KIB); }
 NOINLINE static void *remember_client(void) { return TOUCHED(500); }
 NOINLINE static void *warm_cache(void) { return TOUCHED(64 * KIB); }
-NOINLINE static void *hold(size_t bytes) { return TOUCHED(bytes); }
+NOINLINE static void *hold(size_t kib) { return TOUCHED(kib * KIB); }
 
 NOINLINE static void fill_batch(char *batch, size_t offset) {
     keep(memset(batch + offset, 1, 256 * KIB));
@@ -73,7 +73,7 @@ static void cache(void) {
     }
 }
 
-static void crowd(int count, size_t bytes) {
+static void crowd(int count, size_t kib) {
     int filled[2];
     if (pipe(filled) != 0) {
         exit(1);
@@ -82,10 +82,10 @@ static void crowd(int count, size_t bytes) {
         char byte = 0;
         if (fork() == 0) {
             prctl(PR_SET_NAME, "idler");
-            hold(bytes);
+            hold(kib);
             for (ssize_t told = write(filled[1], &byte, 1); told == 1;) {
                 sleep(1 + member % 20);
-                free(hold(256 * KIB));
+                free(hold(256));
                 sleep(19 - member % 20);
             }
             exit(1);
@@ -101,7 +101,7 @@ static void crowd(int count, size_t bytes) {
 static void churn(int pause_ms) {
     for (unsigned turn = 0;; turn++) {
         if (fork() == 0) {
-            hold((1 + turn % 64) * 16 * KIB);
+            hold((1 + turn % 64) * 16);
             // Some live long enough to get heap probes.
             usleep(turn % 100 == 0 ? 25000000 : 0);
             if (turn % 2 == 1) {
@@ -129,7 +129,7 @@ int main(int count, char **arguments) {
     } else if (strcmp(habit, "cache") == 0) {
         cache();
     } else if (strcmp(habit, "crowd") == 0) {
-        crowd(first, atol(arguments[3]) * KIB);
+        crowd(first, atol(arguments[3]));
     } else if (strcmp(habit, "churn") == 0) {
         churn(first);
     }
