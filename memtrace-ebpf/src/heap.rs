@@ -253,7 +253,14 @@ fn leave(process: &Process, sp: u64, result: u64, has_returned: bool) {
     } else {
         restore(process, call);
     }
-    let returned_from = if has_returned { call.address } else { 0 };
+    let returned_from = if has_returned {
+        call.address
+    } else if kernel::read_user(sp) == Some(call.return_address) {
+        call.address | stack::AT_RET
+    } else {
+        // A return probe has replaced the address, which only the walk can undo.
+        0
+    };
     let random = call.random as u32;
     thread.depth -= 1;
     if address == 0 {

@@ -37,6 +37,9 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 /// A leaf function may keep its saved registers this far below the stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
 
+/// Added to `returned_from` where the function is only about to return.
+pub const AT_RET: u64 = 1 << 63;
+
 /// Returns the id to book under, with a tally opened for it. In a return probe, `returned_from`
 /// is an address in the probed function; elsewhere it is 0.
 #[inline(never)]
@@ -73,12 +76,16 @@ fn begin(process: &Process, returned_from: u64, slot: Slot) {
     let head = &mut slot.get().stack.head;
     head.header = Header { tag: tag::STACK, process: process.id.get() as u32 };
     head.space = process.space.get();
-    head.leaf = returned_from;
-    head.stack = mix(mix(0, head.space), returned_from);
+    let (ip, sp) = match returned_from & AT_RET {
+        0 => (user.rip, user.rsp),
+        _ => (kernel::read_user(user.rsp).unwrap_or(1), user.rsp + 8),
+    };
+    head.leaf = returned_from & !AT_RET;
+    head.stack = mix(mix(0, head.space), head.leaf);
     head.state = state::WALKING;
     head.registers = Registers {
-        address: user.rip - u64::from(returned_from != 0),
-        sp: user.rsp,
+        address: ip - u64::from(returned_from != 0),
+        sp,
         bp: Lazy { value: user.rbp, slot: 0 },
         bx: Lazy { value: user.rbx, slot: 0 },
     };

@@ -55,6 +55,8 @@ fn cpp_operators(allocator: Allocator) {
     live.assert_under(&["main", "kept"], 128 * 255);
     live.assert_under(&["deleted"], 0);
     live.assert_under(&["fail_in_every_form"], if can_throw { 4 * 999 } else { 0 });
+    // The leaf is the operator that was called, whichever function it ended in.
+    assert_eq!(live.under(&["kept", "lib*.so*+0x*"]), 0, "{live}");
     let allocated = capture.folded("heap", "allocated");
     allocated.assert_under(&["main", "kept"], 128 * 255);
     allocated.assert_under(&["main", "deleted"], 12 * (128 + 65536));
