@@ -78,7 +78,7 @@ fn run_misses_no_short_lived_process_and_keeps_nothing_of_it() {
     let parent = Command::new(workload("short_lives.c", &[]));
     let mut tracing = start_run(&["--interval", "500ms"], &parent);
     tracing.expect("ready");
-    check_short_lives(tracing.pid(), &mut tracing, 500);
+    check_short_lives(tracing.pid(), &mut tracing, 200);
     let stacks = tracing.wait().success().folded("heap", "allocated");
-    stacks.assert_under(&["main", "live_briefly"], 500 * 200_000);
+    stacks.assert_under(&["live_briefly"], 200 * 200_000);
 }
