@@ -201,7 +201,10 @@ fn read_page(slot: Slot, index: u64) -> bool {
 fn describe(process: &Process, slot: Slot) -> bool {
     // The last eighth of the ring is kept for news of processes and their code.
     if maps::ring_is_above(4) {
-        hold::request(process);
+        // A signal would cut short a system call that is in the middle of a fault.
+        if (kernel::user_registers().orig_rax as i64) < 0 {
+            hold::request(process);
+        }
         if maps::ring_is_above(7) {
             process.lose(Loss::EventRingFull);
             return false;

@@ -67,7 +67,9 @@ fn sys_enter(context: RawTracePointContext) -> u32 {
     let end = start.wrapping_add(round_up_to_page(registers.rsi));
     let discards =
         matches!(registers.rdx as u32, MADV_DONTNEED | MADV_REMOVE | MADV_DONTNEED_LOCKED);
-    if (number == MUNMAP || number == MADVISE && discards) && start % PAGE_BYTES == 0 && start < end
+    if (number == MUNMAP || number == MADVISE && discards)
+        && start.is_multiple_of(PAGE_BYTES)
+        && start < end
     {
         pages::clear(process, start, end);
         if number == MUNMAP && !mapped::remove(process, start, end) {
