@@ -32,9 +32,9 @@ NOINLINE static void fill_batch(char *batch, size_t offset) {
 }
 
 static void leak(size_t bytes_a_second) {
-    for (size_t leaked = 0; leaked < MAX_LEAKED; leaked += bytes_a_second / 50) {
-        open_session(bytes_a_second / 50);
-        usleep(20000);
+    for (size_t leaked = 0; leaked < MAX_LEAKED; leaked += bytes_a_second / 10) {
+        open_session(bytes_a_second / 10);
+        usleep(100000);
     }
 }
 

@@ -62,6 +62,7 @@ fn files_read_as_editors_save_them() {
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.chars().map(|c| c as u8).collect(),
         text.replace('\n', "\r").into_bytes(),
+        text.replace(' ', "\u{a0}").into_bytes(),
     ] {
         assert_eq!(text::decode(&bytes), text);
     }

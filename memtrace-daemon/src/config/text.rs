@@ -30,5 +30,7 @@ pub fn decode(bytes: &[u8]) -> String {
             Err(_) => bytes.iter().copied().map(char::from).collect(),
         },
     };
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    // Text pasted from a web page has no-break spaces.
+    text.replace('\u{a0}', " ")
 }

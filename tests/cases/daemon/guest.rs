@@ -92,8 +92,9 @@ fn probe_everything_with_a_full_disk(guest: &mut Guest) {
          echo 'history.interval = \"500ms\"' > /run/config.toml
          memtrace daemon --heap all --interval 500ms --config /run/config.toml \
              --state-dir /mnt/state > /run/log 2>&1 &
-         await() {{ until grep -q \"$1\" /run/log; do kill -0 $! && sleep 0.2; done; }}
-         await 'listening on'
+         daemon=$!
+         await() {{ until grep -q \"$1\" /run/log; do kill -0 $daemon; sleep 0.2; done; }}
+         await 'tracing the whole host'
          {SERVICE} crowd 20 2048 > /dev/null 2>&1 < /dev/null &
          cat /dev/zero > /mnt/filler || true
          await 'history is not being saved'
