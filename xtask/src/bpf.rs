@@ -113,7 +113,7 @@ fn toolchain_with_sources() -> Result<PathBuf> {
 
 /// The folder that holds bpf-linker.
 fn linker() -> Result<PathBuf> {
-    setup::debian(&[&format!("llvm-{LLVM}-dev"), &format!("llvm-{LLVM}")])?;
+    setup::debian(&[&format!("llvm-{LLVM}-dev"), &format!("libpolly-{LLVM}-dev"), "libzstd-dev"])?;
     let root = setup::cache().join("bpf-linker");
     let _lock = setup::lock("bpf-linker")?;
     let version = output_of(command(root.join("bin/bpf-linker")).arg("--version"));
