@@ -78,7 +78,8 @@ fn memtrace_works_inside_a_pid_namespace() {
     ] {
         let mut namespace = inside(script);
         let pid = namespace.expect("pid").parse().unwrap();
-        namespace.expect("ready");
+        // The two lines come in either order.
+        eventually("the start", || namespace.stdout().contains("ready").then_some(()));
         namespace.expect_stderr("memtrace: tracing");
         leak_once(&mut namespace);
         namespace.wait().success();

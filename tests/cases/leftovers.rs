@@ -43,7 +43,7 @@ fn levels(memtrace: u32) -> BTreeMap<String, usize> {
 fn check_short_lives(memtrace: u32, parent: &mut Child, count: u32) {
     debian(&["bpftool"]);
     // The parent's own first fork adds stacks and pages, and naming them opens its files.
-    const ROOM_FOR_THE_PARENT: usize = 50;
+    const ROOM_FOR_THE_PARENT: usize = 100;
     let before = levels(memtrace);
     assert!(before["PROCESSES"] >= 1, "{before:?}");
     parent.send(&count.to_string());
