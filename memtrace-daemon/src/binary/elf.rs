@@ -133,13 +133,6 @@ impl Binary {
         })
     }
 
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.loaded().find_map(|segment| {
-            let within = offset.checked_sub(segment.offset)?;
-            (within < segment.file_size).then(|| segment.address.wrapping_add(within))
-        })
-    }
-
     /// What to add to a linked address to get the address in a process that has the file's code
     /// mapped at `mapped` from `offset`.
     pub fn load_bias(&self, mapped: &Range<u64>, offset: u64) -> Option<u64> {
