@@ -1,5 +1,7 @@
 //! The allocator probes.
 
+use core::ffi::c_void;
+
 use aya_ebpf::{
     EbpfContext,
     bindings::pt_regs,
@@ -87,8 +89,11 @@ fn allocator_return(context: RetProbeContext) -> u32 {
 }
 
 /// Does the work of the entry and return programs where the kernel lets an entry decline its return probe.
-#[uprobe]
-fn allocator_session(context: ProbeContext) -> u32 {
+/// It is declared by hand because `#[uprobe]` discards the answer.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "uprobe")]
+fn allocator_session(context: *mut c_void) -> u32 {
+    let context = ProbeContext::new(context);
     let (registers, cookie) = probed(&context);
     let Some(process) = booked_process() else { return SKIP_RETURN };
     // SAFETY: the helper takes the context. It gives the probed address at the return too.
