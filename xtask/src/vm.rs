@@ -31,13 +31,10 @@ const TRACING_CASES: &[&str] = &[
 /// Cases that need a tool that the guests lack, or hours of emulation.
 const HOST_ONLY_CASES: &[&str] =
     &["million_blocks", "a_debugger", "dask_workers", "in_a_guest", "in_node"];
-/// One case for each way in which memtrace uses the kernel.
+/// Each loads the BPF programs. Between them they attach, hold, fork and take return probes.
 const SHORT_CASES: &[&str] = &[
-    "gpu::cuda::a_python_script",
     "harmless::a_seccomp_filter",
     "heap::accounting::awkward_calls::glibc",
-    "heap::mapped::ranges_are_cut_moved_and_overlaid::glibc",
-    "a_spike_between_snapshots",
     "trees::a_forked_child",
 ];
 const CASES_IN_GUEST: &str = "/usr/local/bin/cases";

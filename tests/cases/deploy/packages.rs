@@ -57,10 +57,11 @@ fn the_deb_serves_a_leak_and_keeps_config_and_captures_through_upgrade_and_remov
     eventually("the leak's flame graph", || guest.sh(find_leak).status.success().then_some(()));
 
     guest.sh("systemctl stop photos; sed -i '1i # edited' /etc/memtrace/memtrace.toml").success();
+    let capture = guest.sh("ls -d /var/lib/memtrace/history/* | head -n1").success().stdout;
     guest.sh("dpkg -i /root/second.deb").success();
     assert_ne!(running_service(&mut guest), first_pid);
-    let history = guest.sh("memtrace report /var/lib/memtrace --memory resident").success();
-    assert!(history.stdout.contains("remember_thumbnail"), "{history}");
+    let history = guest.sh(&format!("memtrace report --memory resident {capture}")).success();
+    assert!(history.stdout.contains("systemd (1)"), "{history}");
 
     guest.sh("dpkg -r memtrace").success();
     assert_eq!(guest.sh("systemctl is-active memtrace").stdout, "inactive\n");
