@@ -80,18 +80,23 @@ impl Level {
     /// `bytes` wraps to subtract. Call it after the stack's tally has changed.
     #[inline(always)]
     pub fn change(&self, bytes: u64, now: impl FnOnce() -> u64) {
-        let live = self.live.add(bytes).wrapping_add(bytes);
-        if (bytes as i64) > 0 {
-            self.reach(live, now);
+        if self.change_in_epoch(bytes, now) {
+            self.epoch.add(1);
         }
     }
 
-    /// Makes `live` the peak if it is higher.
+    /// Leaves the stacks' shares of the peak as they are, and says whether it set a new one.
     #[inline(always)]
-    pub fn reach(&self, live: u64, now: impl FnOnce() -> u64) {
-        let peak = self.peak.get();
-        if (live as i64) <= peak as i64 {
-            return;
+    pub fn change_in_epoch(&self, bytes: u64, now: impl FnOnce() -> u64) -> bool {
+        let live = self.live.add(bytes).wrapping_add(bytes);
+        (bytes as i64) > 0 && self.reach(live, now)
+    }
+
+    /// Makes `live` the peak if it is higher, and says whether it was.
+    #[inline(always)]
+    pub fn reach(&self, live: u64, now: impl FnOnce() -> u64) -> bool {
+        if (live as i64) <= self.peak.get() as i64 {
+            return false;
         }
         // BPF cannot retry without bound. One who loses the race puts the winner's figure back
         // if that was higher.
@@ -99,8 +104,8 @@ impl Level {
         if displaced > live {
             self.peak.replace(live, displaced);
         }
-        self.epoch.add(1);
         self.peak_time.set(now());
+        true
     }
 
     /// Lets a booking that came after its total had risen count towards that peak.

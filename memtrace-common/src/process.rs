@@ -129,6 +129,8 @@ plain_struct! {
         pub rss: [Shared; 4],
         /// Bytes of the pages that have an owner.
         pub owned_bytes: Shared,
+        /// System calls in progress whose pages have lost their owners, but may still be counted.
+        pub releases: Shared,
         /// Its part of the tree's resident total, the same with its value at the tree's peak, and
         /// how much of it is shared memory.
         pub tree_share: Shared,

@@ -47,6 +47,8 @@ impl Call {
 plain_struct! {
     pub struct Thread {
         pub last_fault: u64,
+        /// 1 while it is among its process's `releases`.
+        pub is_releasing: u64,
         /// The stack pointer at which an allocator has just called `mmap`, or 0.
         pub maps_at: u64,
         pub depth: u64,

@@ -7,7 +7,7 @@ use aya_ebpf::{
     programs::RawTracePointContext,
 };
 use memtrace_common::{
-    books::{Kind, Quantity, stack_id},
+    books::{Kind, Level, Quantity, stack_id},
     pages::PAGE_SHIFT,
     process::{Process, flag, rss},
     shared::Shared,
@@ -250,7 +250,9 @@ pub fn follow_counters(process: &Process) -> u64 {
     let level = &process.ledgers[RESIDENT].level;
     let bytes = process.rss[rss::ANON].get() + process.rss[rss::SHMEM].get();
     level.live.set(bytes);
-    level.reach(bytes, kernel::now);
+    if level.reach(bytes, kernel::now) {
+        begin_epoch(process, level);
+    }
     update_tree_share(process)
 }
 
@@ -282,5 +284,34 @@ pub fn set_tree_share(process: &Process, anon: u64, shared: u64) {
     let bytes = (anon + shared).wrapping_sub(process.tree_share.swap(anon + shared));
     let tree = &TREE.levels[RESIDENT];
     process.in_tree.change(Quantity { bytes, blocks: 0 }, &process.ledgers[RESIDENT].level, tree);
-    tree.change(bytes, kernel::now);
+    if tree.change_in_epoch(bytes, kernel::now) {
+        begin_epoch(process, tree);
+    }
+}
+
+/// In the middle of a release, the books lack pages that the counter still has. A peak at that
+/// moment keeps the shares of the one before.
+#[inline(always)]
+fn begin_epoch(process: &Process, level: &Level) {
+    level.epoch.add(u64::from(process.releases.get() == 0));
+}
+
+/// Call when the current system call is about to release pages.
+#[inline(always)]
+pub fn begin_release(process: &Process) {
+    if let Some(thread) = calls::open_thread() {
+        thread.is_releasing = 1;
+        process.releases.add(1);
+    }
+}
+
+#[inline(always)]
+pub fn end_release(process: &Process) {
+    // The call may have begun before the process's books did.
+    if let Some(thread) = calls::thread()
+        && core::mem::take(&mut thread.is_releasing) != 0
+        && process.releases.get() != 0
+    {
+        process.releases.subtract(1);
+    }
 }

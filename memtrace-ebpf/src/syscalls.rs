@@ -71,6 +71,7 @@ fn sys_enter(context: RawTracePointContext) -> u32 {
         && start.is_multiple_of(PAGE_BYTES)
         && start < end
     {
+        resident::begin_release(process);
         pages::clear(process, start, end);
         if number == MUNMAP && !mapped::remove(process, start, end) {
             code::unmapping(process, start, end);
@@ -94,10 +95,16 @@ struct Change {
 fn sys_exit(context: RawTracePointContext) -> u32 {
     let registers = kernel::user_registers();
     let result: u64 = context.arg(1);
-    if !is_followed(registers.orig_rax) || result >= MAX_ERRNO.wrapping_neg() {
+    if !is_followed(registers.orig_rax) {
         return 0;
     }
     let Some(process) = caller(registers) else { return 0 };
+    if matches!(registers.orig_rax, MUNMAP | MADVISE) {
+        resident::end_release(process);
+    }
+    if result >= MAX_ERRNO.wrapping_neg() {
+        return 0;
+    }
     let mut change = Change::default();
     interpret(process, result, &mut change);
     let Change { start, end, .. } = change;

@@ -35,6 +35,8 @@ const HOST_ONLY_CASES: &[&str] =
 const SHORT_CASES: &[&str] = &[
     "harmless::a_seccomp_filter",
     "heap::accounting::awkward_calls::glibc",
+    "heap::mapped::ranges_are_cut_moved_and_overlaid::glibc",
+    "resident::pages::a_spike_between_snapshots",
     "trees::a_forked_child",
 ];
 const CASES_IN_GUEST: &str = "/usr/local/bin/cases";

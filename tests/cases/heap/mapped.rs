@@ -40,8 +40,10 @@ fn assert_ranges(live: &Folded) {
     // Beyond these, only the loader and a thread's stack map anything: the allocator's own do not show.
     let booked: u64 = expected.iter().map(|(_, bytes)| bytes).sum();
     let runtime = live.bytes_where(|stack| {
-        let is_loader =
-            stack.passes_through(&["_dl_start*"]) && !stack.passes_through(&["_dl_init"]);
+        // Only glibc's debug files name the loader's functions.
+        let is_loader = (stack.passes_through(&["_dl_start*"])
+            || stack.frames[1].starts_with("ld-linux"))
+            && !stack.passes_through(&["_dl_init"]);
         is_loader || stack.passes_through(&["*pthread_create*"])
     });
     assert_eq!(live.total(), booked + runtime, "{live}");
