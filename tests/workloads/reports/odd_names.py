@@ -2,7 +2,7 @@
 
 import types
 
-NAME = "</script><img src=x onerror=\"window.obeyed=1\">'&amp;;\n\x1b[31m\x9b\uffff]]>--> 7"
+NAME = '</script><img src=x onerror="window.obeyed=1">\'&amp;;\n\x1b[31m\x9b\uffff]]>--> 7'
 
 
 def take():
@@ -10,5 +10,5 @@ def take():
 
 
 with open("/proc/self/comm", "wb") as comm:
-    comm.write(b"# <i>;\n\x1b[2J\xff\"")
+    comm.write(b'# <i>;\n\x1b[2J\xff"')
 held = types.FunctionType(take.__code__.replace(co_name=NAME, co_qualname=NAME), {})()
