@@ -119,6 +119,8 @@ plain_struct! {
         /// Nanoseconds since boot, or 0 while it runs.
         pub end_time: Shared,
         pub identity: Identity,
+        /// Its name when it exited, which it may have set after the last snapshot.
+        pub last_comm: [Shared; 2],
 
         /// Trapped calls that `allocators` does not count: frees, failures and filtered blocks.
         pub other_hits: Shared,

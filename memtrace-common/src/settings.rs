@@ -25,7 +25,6 @@ plain_struct! {
         /// The most anonymous mappings that one process can have booked.
         pub max_mappings: u32,
         pub walkers: u32,
-        pub offsets: KernelOffsets,
     }
 }
 

@@ -5,8 +5,11 @@ use core::{ffi::c_void, mem::MaybeUninit, ptr};
 use aya_ebpf::{bindings::pt_regs, helpers::generated as helper};
 use memtrace_common::plain::Plain;
 
-/// A load-time constant, which the verifier knows and prunes by.
+/// A kernel struct's offset, or a load-time constant, which the verifier knows and prunes by.
 macro_rules! setting {
+    (offsets.$offset:ident) => {
+        $crate::kernel::constant(&$crate::maps::OFFSETS.$offset)
+    };
     ($($field:ident).+) => {
         $crate::kernel::constant(&$crate::maps::SETTINGS.$($field).+)
     };

@@ -102,6 +102,8 @@ fn sched_process_exit(context: RawTracePointContext) -> u32 {
         if field!(signal, signal_oom_mm) != 0 {
             process.flags.or(flag::OOM_KILLED);
         }
+        let comm = field!(field!(current, task_leader), task_comm, [u64; 2]);
+        process.last_comm.iter().zip(comm).for_each(|(word, value)| word.set(value));
         debug!(&context, "{} exited", process.identity.pid);
         end(process);
     } else if task::thread_id_of(current) == process.anchor.get() {

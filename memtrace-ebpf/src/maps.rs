@@ -11,7 +11,7 @@ use aya_ebpf::{
 use memtrace_common::{
     plain::Plain,
     process::{Loss, Process, Tree},
-    settings::Settings,
+    settings::{KernelOffsets, Settings},
 };
 
 use crate::kernel::setting;
@@ -19,6 +19,12 @@ use crate::kernel::setting;
 #[unsafe(no_mangle)]
 // SAFETY: the type is plain.
 pub static SETTINGS: Settings = unsafe { mem::zeroed() };
+
+/// Filled in before any program runs, but after loading: finding them takes as long as that.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.offsets")]
+// SAFETY: the type is plain.
+pub static OFFSETS: KernelOffsets = unsafe { mem::zeroed() };
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.tree")]

@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use memtrace_common::{
     books::{Kind, Level, Quantity, stack_id},
-    pages::PAGE_SHIFT,
+    pages::{PAGE_SHIFT, Region},
     process::{Process, flag, rss},
     shared::Shared,
 };
@@ -59,7 +59,7 @@ fn page_fault(context: RawTracePointContext) -> u32 {
 fn touch(process: &Process, address: u64, error: u64) {
     let page = (address >> PAGE_SHIFT) % 64;
     let is_write = error & IS_WRITE != 0;
-    let (mut stack, mut is_shared) = (0, false);
+    let mut owned = None;
     if let Some(region) = pages::region(process, address) {
         let granule = pages::granule(region, address);
         if (granule.touched.pages.get() | granule.earlier.pages.get()) >> page & 1 != 0 {
@@ -68,23 +68,14 @@ fn touch(process: &Process, address: u64, error: u64) {
             }
             return;
         }
-        stack = granule.touched.stack.get();
-        is_shared = region.shared.get() & pages::granule_bit(address) != 0;
+        owned = Some((region, granule.touched.stack.get())).filter(|(_, stack)| *stack != 0);
     }
-    if stack == 0 {
-        let Some(backing) = classify(process, address) else { return };
-        is_shared = backing == Backing::SharedMemory;
-        // Reading private memory maps the zero page or a file's, unless the page was swapped out.
-        if !is_write && !is_shared && !may_be_in_swap(process, address) {
-            return;
-        }
-        stack = stack::capture(process, Kind::Resident, 0);
-    } else if !is_write && !is_shared && process.rss[rss::SWAP].get() == 0 {
+    let Some((region, stack)) = owned.or_else(|| open_granule(process, address, is_write)) else {
         return;
-    }
-    let Some(region) = pages::open_region(process, address) else { return };
-    if is_shared {
-        region.shared.or(pages::granule_bit(address));
+    };
+    let is_shared = region.shared.get() & pages::granule_bit(address) != 0;
+    if !is_write && !is_shared && process.rss[rss::SWAP].get() == 0 {
+        return;
     }
     let touched = if is_shared && !is_write { FAULT_AROUND << (page & !15) } else { 1 << page };
     pages::take_in(
@@ -94,13 +85,30 @@ fn touch(process: &Process, address: u64, error: u64) {
         stack,
         Entry::Allocation,
     );
-    if let Some(thread) = calls::open_thread() {
-        thread.last_fault = address;
-    }
     if error & WAS_PRESENT != 0 && process.has(flag::FORKED) {
         // A copied page leaves the process's counter as it is, but is new to the tree.
         renew_peaks(process);
     }
+}
+
+/// Does the work of the first fault in a granule, and returns its owner's stack.
+#[inline(always)]
+fn open_granule(process: &Process, address: u64, is_write: bool) -> Option<(&'static Region, u64)> {
+    let is_shared = classify(process, address)? == Backing::SharedMemory;
+    // Reading private memory maps the zero page or a file's, unless the page was swapped out.
+    if !is_write && !is_shared && !may_be_in_swap(process, address) {
+        return None;
+    }
+    let stack = stack::capture(process, Kind::Resident, 0);
+    let region = pages::open_region(process, address)?;
+    if is_shared {
+        region.shared.or(pages::granule_bit(address));
+    }
+    // Only a fault in an empty stretch can bring in a huge page.
+    if let Some(thread) = calls::open_thread() {
+        thread.last_fault = address;
+    }
+    Some((region, stack))
 }
 
 /// While a process has pages in swap, its reads of the zero page are taken for such pages too.

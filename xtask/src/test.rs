@@ -46,7 +46,7 @@ pub fn main() -> Result<()> {
 /// apt from upgrading a library under another case.
 fn install_debian_packages() -> Result<()> {
     let mut packages = BTreeSet::new();
-    for file in files(&["tests/cases/*.rs", "tests/src/vm/*.rs"])? {
+    for file in files(&["tests/cases/*.rs", "tests/src/*.rs", ":!tests/src/setup.rs"])? {
         let text = fs::read_to_string(workspace().join(file))?;
         for call in text.split("debian(&[").skip(1) {
             let list = call.split(']').next().unwrap_or_default();

@@ -12,7 +12,9 @@ use memtrace_common::{
     settings::{Settings, command},
 };
 
-use super::{Books, Capacities, Events, Target, Uprobes, btf, multi::MultiLoader, uprobes};
+use super::{
+    Books, Capacities, Events, Target, Uprobes, btf, multi::MultiLoader, table::Table, uprobes,
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("MEMTRACE_BPF_OBJECT"));
 
@@ -36,7 +38,7 @@ const MIN_WALKERS: usize = 128;
 const BLOCKS_PER_GPU_BLOCK: u32 = 8;
 
 pub struct Setup {
-    /// Loading fills in the kernel's offsets and whatever follows from the capacities.
+    /// Loading fills in whatever follows from the capacities.
     pub settings: Settings,
     pub capacities: Capacities,
 }
@@ -55,13 +57,8 @@ impl Kernel {
         settings.ring_bytes = capacities.ring_bytes.into();
         settings.max_mappings = capacities.mappings;
 
-        // Each of the two parses all of the kernel's BTF.
-        let (offsets, mut loader) = thread::scope(|scope| {
-            let offsets = scope.spawn(btf::kernel_offsets);
-            let loader = EbpfLoader::new();
-            (joined(offsets), loader)
-        });
-        settings.offsets = offsets?;
+        let offsets = thread::spawn(btf::kernel_offsets);
+        let mut loader = EbpfLoader::new();
         let log_level = if is_verbose { u8::MAX } else { 0 };
         loader
             .btf(None)
@@ -95,9 +92,11 @@ impl Kernel {
             let loader = multi.as_ref().filter(|_| settings.heap_flag != 0);
             let preloading = loader.map(|loader| scope.spawn(|| uprobes::preload(loader)));
             verify(&mut ebpf)?;
-            preloading.map(joined).transpose()
+            preloading.map(|thread| joined(thread.join())).transpose()
         })?;
 
+        let offsets = joined(offsets.join())?;
+        Table::open(&ebpf, ".data.offsets")?.set(&0u32, &offsets)?;
         let commands = tracepoint(&mut ebpf, COMMANDS)?.fd()?.try_clone()?;
         let books = Arc::new(Books::open(&ebpf, &commands)?);
         let passed = books.command(command::PREPARE, Target { pid: 0, id: 0 }, &[]) == 1;
@@ -121,8 +120,8 @@ impl Kernel {
     }
 }
 
-fn joined<T>(thread: thread::ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().map_err(|_| anyhow!("a thread panicked while loading"))?
+fn joined<T>(outcome: thread::Result<Result<T>>) -> Result<T> {
+    outcome.map_err(|_| anyhow!("a thread panicked while loading"))?
 }
 
 fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
@@ -142,7 +141,7 @@ fn verify(ebpf: &mut Ebpf) -> Result<()> {
                 _ => None,
             })
             .collect();
-        loads.into_iter().try_for_each(joined)
+        loads.into_iter().try_for_each(|thread| joined(thread.join()))
     })
 }
 

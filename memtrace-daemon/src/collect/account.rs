@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use memtrace_common::{
     books::{Level, Quantity, Tally, TallyKey, stack_id},
+    plain::Plain,
     process::{self as record, Loss, Tree, flag, rss},
 };
 use rustc_hash::FxHashMap;
@@ -150,11 +151,14 @@ impl Account {
 
     fn info(&self, record: &record::Process) -> Arc<ProcessInfo> {
         let identity = &record.identity;
-        let first_comm = || {
-            String::from_utf8_lossy(
-                identity.comm.split(|byte| *byte == 0).next().unwrap_or_default(),
-            )
-            .into_owned()
+        let text = |comm: &[u8]| {
+            String::from_utf8_lossy(comm.split(|byte| *byte == 0).next().unwrap_or_default())
+                .into_owned()
+        };
+        let comm = match (record.last_comm.as_bytes(), &self.status) {
+            (last @ [1..=u8::MAX, ..], _) => text(last),
+            (_, Some(status)) => status.comm.clone(),
+            _ => text(&identity.comm),
         };
         let info = ProcessInfo {
             id: ProcessId(identity.id),
@@ -162,7 +166,7 @@ impl Account {
             ppid: identity.ppid,
             start_time: clock::process_start(identity.start_time),
             exec_index: identity.exec_index,
-            comm: self.status.as_ref().map_or_else(first_comm, |status| status.comm.clone()),
+            comm,
             uid: self.status.as_ref().map_or(identity.uid, |status| status.uid),
             cgroup: self.cgroup.clone(),
         };

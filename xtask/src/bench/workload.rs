@@ -117,6 +117,7 @@ impl Workload {
 
     /// Has the workload, which has said that it is ready, do its work. Returns its timing.
     pub fn work(&self, child: &mut Child) -> Result<f64> {
+        warm_free_memory();
         let Some(mut client) = self.redis_client("redis-benchmark") else {
             child.send("");
             return Ok(child.expect("result").parse()?);
@@ -142,4 +143,10 @@ impl Workload {
         client.arg("-s").arg(self.redis_folder.as_ref()?.path().join("socket"));
         Some(client)
     }
+}
+
+/// A hypervisor may take back memory that has been free for a second or two, and a fault on that
+/// costs several times more. Without this, a tool would be charged for its start-up's delay.
+fn warm_free_memory() {
+    drop(std::hint::black_box(vec![1u8; 1 << 30]));
 }
