@@ -12,7 +12,8 @@ use std::{env, fs, io};
 const OBJECT_VARIABLE: &str = "MEMTRACE_BPF_OBJECT";
 
 fn main() -> io::Result<()> {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    // Not `env!`: checkouts that share a target folder share this script's executable too.
+    let workspace = Path::new(&env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default()).join("..");
     for path in sources::SOURCES.iter().chain([&sources::RECORDED_HASH]) {
         println!("cargo::rerun-if-changed=../{path}");
     }

@@ -85,18 +85,17 @@ fn kill_the_native_leaker(guest: &mut Guest) {
 }
 
 #[test]
-#[ignore = "has not been seen to finish under emulation"]
 fn heap_all_probes_a_whole_host_and_history_outlives_a_full_disk() {
     let machine = Machine::new(Kernel::Linux6_12).systemd().time_limit(4 * TIME_LIMIT);
     let mut guest = machine.file(workload("service.c", &[]), SERVICE).boot();
     let script = format!(
-        "trap 'cat /run/log' EXIT
+        "trap 'cat /run/daemon.log' EXIT
          mount -t tmpfs -o size=8m none /mnt
          echo 'history.interval = \"500ms\"' > /run/config.toml
          memtrace daemon --heap all --interval 500ms --config /run/config.toml \
-             --state-dir /mnt/state > /run/log 2>&1 &
+             --state-dir /mnt/state > /run/daemon.log 2>&1 &
          daemon=$!
-         await() {{ until grep -q \"$1\" /run/log; do kill -0 $daemon; sleep 0.2; done; }}
+         await() {{ until grep -q \"$1\" /run/daemon.log; do kill -0 $daemon; sleep 0.2; done; }}
          await 'tracing the whole host'
          {SERVICE} crowd 20 2048 > /dev/null 2>&1 < /dev/null &
          cat /dev/zero > /mnt/filler || true
