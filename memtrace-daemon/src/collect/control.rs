@@ -3,7 +3,7 @@
 use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::{
-        Arc, OnceLock,
+        Arc, Mutex, OnceLock, PoisonError,
         mpsc::{self, Receiver, Sender},
     },
     time::Duration,
@@ -22,6 +22,9 @@ use crate::{
 
 pub(super) type Request = Box<dyn FnOnce(&mut Engine) + Send>;
 
+/// Each with its pid, unless it had ended.
+type Pids = Vec<(ProcessId, Option<u32>)>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Trigger {
     Now,
@@ -34,6 +37,8 @@ pub struct Control {
     pub(super) books: Arc<Books>,
     gpus: Arc<Gpus>,
     pub(super) trap_cost: Arc<OnceLock<Duration>>,
+    /// Those last asked for their probe hits.
+    watched: Arc<Mutex<Pids>>,
     requests: Sender<Request>,
     bell: Arc<EventFd>,
     triggers: Sender<Trigger>,
@@ -46,8 +51,12 @@ impl Control {
     ) -> Result<(Self, Receiver<Request>, Receiver<Trigger>)> {
         let ((requests, requested), (triggers, triggered)) = (mpsc::channel(), mpsc::channel());
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
-        let (gpus, trap_cost) = (Arc::new(gpus), Arc::default());
-        Ok((Self { books, gpus, trap_cost, requests, bell, triggers }, requested, triggered))
+        let (gpus, trap_cost, watched) = (Arc::new(gpus), Arc::default(), Arc::default());
+        Ok((
+            Self { books, gpus, trap_cost, watched, requests, bell, triggers },
+            requested,
+            triggered,
+        ))
     }
 
     /// Runs `work` on the engine thread, after the events that the kernel has sent so far.
@@ -89,12 +98,21 @@ impl Control {
 
     /// The calls trapped so far in each of these processes that still runs.
     pub fn probe_hits(&self, ids: &[ProcessId]) -> Vec<(ProcessId, u64)> {
-        let ids = ids.to_vec();
-        let hits_of = move |engine: &mut Engine| {
-            let records = ids.into_iter().filter_map(|id| Some((id, engine.record(id.0)?)));
-            records.map(|(id, record)| (id, probe_hits(&record))).collect()
+        let mut watched = self.watched.lock().unwrap_or_else(PoisonError::into_inner);
+        // Waking the engine costs more than the reading, and the same ids come many times a second.
+        if !watched.iter().map(|(id, _)| id).eq(ids) {
+            let ids = ids.to_vec();
+            let pids_of = move |engine: &mut Engine| {
+                let pid = |id: ProcessId| Some(engine.tracees.get(&id.0)?.identity.pid);
+                ids.into_iter().map(|id| (id, pid(id))).collect()
+            };
+            *watched = self.ask(pids_of).unwrap_or_default();
+        }
+        let hits = |(id, pid): &(ProcessId, Option<u32>)| {
+            let record = self.books.running((*pid)?).filter(|record| record.identity.id == id.0)?;
+            Some((*id, probe_hits(&record)))
         };
-        self.ask(hits_of).unwrap_or_default()
+        watched.iter().filter_map(hits).collect()
     }
 
     /// Off discards the GPU and pinned books, and on starts them afresh.

@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use memtrace_common::{
     event::{CodeMapped, Ended, NativeFrame, StackHeader, Started, UNSEEN_FILE},
-    process::{Process, flag},
+    process::flag,
     settings::command,
 };
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -331,13 +331,6 @@ impl Engine {
             );
         }
         self.journal.note(id, Note::Stack(head.stack, RawStack { python, ..stack }));
-    }
-
-    /// The kernel's record of an image, while it runs.
-    pub(super) fn record(&self, id: u32) -> Option<Process> {
-        self.books
-            .running(self.tracees.get(&id)?.identity.pid)
-            .filter(|record| record.identity.id == id)
     }
 
     pub(super) fn set_heap(&mut self, id: u32, mode: HeapMode) {

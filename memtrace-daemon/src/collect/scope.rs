@@ -19,6 +19,8 @@ use crate::{
 /// The kernel reports forks and execs at once. A rescan finds the rest: processes moved between
 /// cgroups, and the forks of untraced ones.
 const CGROUP_RESCAN_TIME: Duration = Duration::from_secs(1);
+/// A cgroup's pause is that once more for each time that it has this many processes.
+const RESCAN_PROCESSES: usize = 250;
 const HOST_RESCAN_TIME: Duration = Duration::from_secs(10);
 
 pub struct Census {
@@ -187,6 +189,7 @@ impl Engine {
                 self.books.command(command::RELEASE, tracee.target(), &[]);
             }
         }
+        let pause = (pause * (1 + listed.len() / RESCAN_PROCESSES) as u32).min(HOST_RESCAN_TIME);
         self.census.next_rescan = Instant::now() + pause;
     }
 }

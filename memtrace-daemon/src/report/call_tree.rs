@@ -9,7 +9,7 @@ use crate::model::{Frame, INTERPRETER, Language, Role};
 
 pub const ROOT: u32 = 0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Node {
     pub parent: u32,
     /// A position in [`CallTree::names`].
@@ -29,7 +29,7 @@ pub struct CallTree<'a> {
     pub names: Vec<Name>,
     naming: Box<dyn Fn(&Frame) -> String + 'a>,
     show_interpreter: bool,
-    children: FxHashMap<(u32, u32), u32>,
+    later_children: FxHashMap<(u32, u32), u32>,
     by_text: FxHashMap<String, u32>,
     by_address: FxHashMap<*const Frame, u32>,
     /// The frames and nodes of the latest stack. The next one often starts the same way.
@@ -61,7 +61,7 @@ impl<'a> CallTree<'a> {
             names: vec![Name { text: "all".into(), frame: None }],
             naming: Box::new(naming),
             show_interpreter,
-            children: FxHashMap::default(),
+            later_children: FxHashMap::default(),
             by_text: FxHashMap::default(),
             by_address: FxHashMap::default(),
             latest: Vec::new(),
@@ -116,9 +116,19 @@ impl<'a> CallTree<'a> {
     }
 
     fn child(&mut self, parent: u32, name: u32) -> u32 {
-        *self.children.entry((parent, name)).or_insert_with(|| {
-            self.nodes.push(Node { parent, name });
-            self.nodes.len() as u32 - 1
-        })
+        let (node, next) = (Node { parent, name }, parent as usize + 1);
+        // Most nodes have one child, made right after them. Finding it there spares a large
+        // table, in which each look is a cache miss.
+        match self.nodes.get(next) {
+            None => self.nodes.push(node),
+            Some(first) if *first == node => {}
+            Some(_) => {
+                return *self.later_children.entry((parent, name)).or_insert_with(|| {
+                    self.nodes.push(node);
+                    self.nodes.len() as u32 - 1
+                });
+            }
+        }
+        next as u32
     }
 }

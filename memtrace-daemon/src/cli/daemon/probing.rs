@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How often the traps are counted. A process that turns hot is slowed for about this long.
-pub const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(80);
 
 pub struct Probing {
     control: Control,

@@ -11,7 +11,6 @@ pub const SCENARIO: Scenario =
 
 fn run(bench: &mut Bench) -> Result<()> {
     let mixed = |allocator| Churn { allocator, mixed_sizes: true, ..Churn::TIGHT };
-    // heaptrack cannot see a static allocator, so its time on the shared one stands for both.
     let mut heaptrack_on_jemalloc = f64::NAN;
     for (name, allocator) in [
         ("shared jemalloc", Allocator::SharedJemalloc),
@@ -20,15 +19,24 @@ fn run(bench: &mut Bench) -> Result<()> {
         ("glibc", Allocator::Glibc),
     ] {
         let workload = mixed(allocator).build(bench);
-        let tools = [Tool::Untraced, Tool::LARGE_ONLY, Tool::DEFAULT, Tool::Heaptrack];
         let title = format!("Mixed sizes on {name}");
-        let [untraced, large_only, _, heaptrack] =
-            bench.measure(&title, Churn::UNIT, tools.map(|tool| workload.under(tool)))?;
-        match allocator {
-            Allocator::SharedJemalloc => heaptrack_on_jemalloc = heaptrack.median(),
-            Allocator::StaticJemalloc => {}
-            Allocator::Mimalloc | Allocator::Glibc => continue,
-        }
+        let [untraced, large_only, sampled, heaptrack] =
+            [Tool::Untraced, Tool::LARGE_ONLY, Tool::DEFAULT, Tool::Heaptrack]
+                .map(|tool| workload.under(tool));
+        // heaptrack waits for ever on a static allocator, so its time on the shared one stands in.
+        let [untraced, large_only] = if matches!(allocator, Allocator::StaticJemalloc) {
+            let [untraced, large_only, _] =
+                bench.measure(&title, Churn::UNIT, [untraced, large_only, sampled])?;
+            [untraced, large_only]
+        } else {
+            let [untraced, large_only, _, heaptrack] =
+                bench.measure(&title, Churn::UNIT, [untraced, large_only, sampled, heaptrack])?;
+            if !matches!(allocator, Allocator::SharedJemalloc) {
+                continue;
+            }
+            heaptrack_on_jemalloc = heaptrack.median();
+            [untraced, large_only]
+        };
         let (cost, lead) =
             (large_only.over(&untraced), heaptrack_on_jemalloc / large_only.median());
         bench.target(&format!("{title}: `--large-only` ÷ untraced"), cost, AtMost(3.0));
