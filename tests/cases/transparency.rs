@@ -229,3 +229,15 @@ fn fail_above_judges_the_peak_of_a_command_that_succeeded() {
         assert_eq!(output.stderr.contains("over the limit"), status != 0, "{output}");
     }
 }
+
+#[test]
+fn a_report_that_is_not_a_captures_is_replaced_only_by_force() {
+    let folder = tempfile::tempdir().unwrap();
+    let (page, output) = (folder.path().join("report.html"), folder.path().to_str().unwrap());
+    std::fs::write(&page, "mine").unwrap();
+    let refused = finish(&mut memtrace(&["run", "-o", output, "--", "true"]));
+    assert_one_line(&refused, &["report.html", "--force"]);
+    assert_eq!(std::fs::read_to_string(&page).unwrap(), "mine");
+    finish(&mut memtrace(&["run", "--force", "-o", output, "--", "true"])).success();
+    assert_ne!(std::fs::read_to_string(&page).unwrap(), "mine");
+}

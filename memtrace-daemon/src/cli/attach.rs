@@ -29,7 +29,7 @@ const POLL_TIME: Duration = Duration::from_millis(50);
 /// Example: memtrace attach 4242 --duration 30s
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(required = true, value_name = "PID")]
+    #[arg(required = true, value_name = "PID", value_parser = parse_pid)]
     pids: Vec<u32>,
     /// Stop after this long, such as 30s or 5m
     #[arg(long, value_parser = parse_duration)]
@@ -39,6 +39,10 @@ pub struct Args {
     no_children: bool,
     #[command(flatten)]
     tracing: TracingArgs,
+}
+
+fn parse_pid(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "give a process id; `pgrep NAME` finds one by name")
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

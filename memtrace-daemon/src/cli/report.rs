@@ -21,6 +21,11 @@ use crate::{
     report::{self, Format, Grouping, Options, View},
 };
 
+const REPORT_FILES: [(&str, &str, Format); 2] = [
+    ("Report:     ", "report.html", Format::Html),
+    ("Flame graph:", "flamegraph.svg", Format::Svg),
+];
+
 /// Render a capture. Needs no privilege and none of the traced binaries
 ///
 /// Example: memtrace report memtrace-python3-4242 --by line
@@ -229,10 +234,7 @@ pub fn write_reports(dir: &Path, with_source: bool) -> Result<String> {
     let profile = load(dir, Span::All, &options)?;
     options.memory = report::leading_memory(&profile, None);
     let mut summary = report::summary(&profile, &options) + "\n";
-    for (title, name, format) in [
-        ("Report:     ", "report.html", Format::Html),
-        ("Flame graph:", "flamegraph.svg", Format::Svg),
-    ] {
+    for (title, name, format) in REPORT_FILES {
         let path = dir.join(name);
         let options = Options { format, ..options };
         match replace_file(&path, |out| report::render(&profile, &options, out)) {
@@ -245,6 +247,19 @@ pub fn write_reports(dir: &Path, with_source: bool) -> Result<String> {
     summary +=
         &format!("More:        memtrace report {}{by_line}\n", printable(&dir.to_string_lossy()));
     Ok(summary)
+}
+
+/// Refuses a folder in which [`write_reports`] would replace files that are not a capture's.
+pub fn check_report_names(dir: &Path) -> Result<()> {
+    let exists = |name| dir.join(name).symlink_metadata().is_ok();
+    for (_, name, _) in REPORT_FILES {
+        ensure!(
+            !exists(name) || exists(capture::FILE_NAME),
+            "{} exists already: choose another folder, or pass --force to replace it",
+            dir.join(name).display()
+        );
+    }
+    Ok(())
 }
 
 /// Never writes through a link that someone left in the folder.

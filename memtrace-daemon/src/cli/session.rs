@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::Result;
 
-use super::{report::write_reports, tracing::TracingArgs};
+use super::{
+    report::{check_report_names, write_reports},
+    tracing::TracingArgs,
+};
 use crate::{
     capture::Writer,
     checks,
@@ -54,6 +57,9 @@ impl Session {
         let plain_name = name.replace(|c: char| !c.is_alphanumeric() && !"._+-".contains(c), "_");
         let folder =
             args.output.clone().unwrap_or_else(|| format!("memtrace-{plain_name}-{pid}").into());
+        if !args.force {
+            as_invoker(|| check_report_names(&folder))?;
+        }
         let writer = as_invoker(|| Writer::create(&folder, args.force))?;
 
         let recorder = Arc::new(Mutex::new(Some(Recorder { writer, outcome: Ok(()) })));

@@ -126,6 +126,12 @@ pub fn notes(selection: &Selection) -> Vec<String> {
         ),
         _ => {}
     }
+    if traced().filter(|process| process.ended.is_some()).nth(1).is_some() {
+        notes.push(
+            "Live adds up what each process held just before it ended, so it can exceed the peak."
+                .into(),
+        );
+    }
     if selection.rows.iter().any(|row| has_marker(row.stack, marker::WORKER_THREAD)) {
         notes.push(
             "Memory taken on worker threads is put under the Python line that waited for them. \

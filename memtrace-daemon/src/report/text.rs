@@ -188,7 +188,7 @@ impl<'a> Page<'a> {
         if !rest.is_empty() {
             let most =
                 [0, 1, 2].map(|at| rest.iter().filter_map(|process| peaks(process)[at]).max());
-            let name = format!("[the most in {}]", plural(rest.len() as u64, "other process"));
+            let name = format!("[the most in {}]", plural(rest.len() as u64, "other row"));
             table.row(sizes(most), &name, "");
         }
         if self.options.pid.is_none() {
