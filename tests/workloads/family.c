@@ -76,6 +76,8 @@ static void reuse_a_pid(void) {
         _exit(!in_child());
     }
     reap(first);
+    // Start times count in hundredths of a second.
+    usleep(20 * 1000);
     struct clone_args same_pid = {
         .exit_signal = SIGCHLD, .set_tid = (unsigned long)&first, .set_tid_size = 1};
     pid_t second = syscall(SYS_clone3, &same_pid, sizeof same_pid);

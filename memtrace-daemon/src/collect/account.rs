@@ -37,7 +37,7 @@ pub struct Account {
     pub status: Option<Status>,
     pub cgroup: Option<String>,
     pub earlier: Option<EarlierPages>,
-    /// By how much its owned pages exceeded the kernel's count at the last check of them.
+    /// By how much its owned pages still exceeded the kernel's count after their last check.
     pub checked_excess: u64,
     heap: Option<(HeapMode, Timestamp)>,
     heap_until: Option<Timestamp>,

@@ -1,7 +1,10 @@
 //! Squares the page owners with the page map, which is too slow to do more than that: it finds
 //! the pages from before the attach, and those that have left RAM without a system call.
 
-use std::{ops::Range, time::Instant};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
+};
 
 use memtrace_common::{
     books::stack_id,
@@ -121,36 +124,41 @@ impl Unsearched {
 }
 
 /// Releases the pages that have owners but are no longer in RAM, in the processes given with
-/// their threads by id. Returns whether it got through in time.
+/// their threads by id. Returns whether it got through them. If time runs out first, `resume`
+/// says where the next call goes on.
 pub fn drop_absent(
     books: &Books,
     processes: &FxHashMap<u32, (Target, u32)>,
-    deadline: Instant,
+    resume: &mut usize,
+    time: Duration,
 ) -> bool {
-    let mut page_maps = FxHashMap::default();
-    let mut is_in_time = true;
+    let mut regions = Vec::new();
     let scanned = books.regions(|key, region| {
-        let Some((target, thread)) = processes.get(&(key.process as u32)) else { return };
-        is_in_time &= Instant::now() < deadline;
-        let start = key.item << REGION_SHIFT;
-        let page_map = page_maps.entry(*thread).or_insert_with(|| PageMap::open(*thread));
-        let Some(found) = page_map
-            .as_ref()
-            .filter(|_| is_in_time)
-            .and_then(|map| map.region(start, start..start + REGION_BYTES))
-        else {
-            return;
-        };
-        for (index, (granule, present)) in region.granules.iter().zip(found.present).enumerate() {
-            let absent = (granule.touched.pages.get() | granule.earlier.pages.get()) & !present;
-            if absent != 0 {
-                books.command(
-                    command::DROP_PAGES,
-                    *target,
-                    &[start + index as u64 * GRANULE_BYTES, absent],
-                );
-            }
+        if let Some(process) = processes.get(&(key.process as u32)) {
+            let owned = region
+                .granules
+                .map(|granule| granule.touched.pages.get() | granule.earlier.pages.get());
+            regions.push((*process, key.item << REGION_SHIFT, owned));
         }
     });
-    scanned.is_ok() && is_in_time
+    let is_whole = *resume == 0;
+    let (deadline, mut page_maps) = (Instant::now() + time, FxHashMap::default());
+    for ((target, thread), start, owned) in regions.into_iter().skip(*resume) {
+        let page_map = page_maps.entry(thread).or_insert_with(|| PageMap::open(thread));
+        let found =
+            page_map.as_ref().and_then(|map| map.region(start, start..start + REGION_BYTES));
+        for (index, present) in found.iter().flat_map(|found| found.present).enumerate() {
+            let (granule, absent) = (start + index as u64 * GRANULE_BYTES, owned[index] & !present);
+            if absent != 0 {
+                books.command(command::DROP_PAGES, target, &[granule, absent]);
+            }
+        }
+        *resume += 1;
+        if Instant::now() > deadline {
+            return false;
+        }
+    }
+    // Pages may have gone from the first regions since an earlier call, so only a whole pass counts.
+    *resume = 0;
+    scanned.is_ok() && is_whole
 }

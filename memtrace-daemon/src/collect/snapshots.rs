@@ -63,6 +63,8 @@ pub struct Snapshots {
     reading_time: Duration,
     /// Counts the checks with procfs, to say whose turn it is.
     round: u32,
+    /// How far an unfinished check against the page map has come.
+    regions_checked: usize,
 }
 
 /// The kernel's books at about one moment.
@@ -85,6 +87,7 @@ impl Snapshots {
             past_losses: Default::default(),
             reading_time: Duration::ZERO,
             round: 0,
+            regions_checked: 0,
         }
     }
 
@@ -300,18 +303,27 @@ impl Snapshots {
                 && excess.abs_diff(account.checked_excess) > PAGE_SLACK_BYTES
             {
                 overbooked.insert(target.id, (target, thread));
-                account.checked_excess = excess;
             } else if excess <= PAGE_SLACK_BYTES {
                 account.checked_excess = 0;
             }
         })?;
-        if !overbooked.is_empty()
-            && !page_checks::drop_absent(books, &overbooked, Instant::now() + PAGE_MAP_TIME)
+        if overbooked.is_empty()
+            || !page_checks::drop_absent(
+                books,
+                &overbooked,
+                &mut self.regions_checked,
+                PAGE_MAP_TIME,
+            )
         {
-            self.accounts
-                .iter_mut()
-                .filter(|(id, _)| overbooked.contains_key(id))
-                .for_each(|(_, account)| account.checked_excess = 0);
+            return Ok(());
+        }
+        for (id, (target, _)) in overbooked {
+            if let Some((account, record)) =
+                self.accounts.get_mut(&id).zip(books.running(target.pid))
+            {
+                let resident = record.rss[rss::ANON].get() + record.rss[rss::SHMEM].get();
+                account.checked_excess = record.owned_bytes.get_level().saturating_sub(resident);
+            }
         }
         Ok(())
     }
